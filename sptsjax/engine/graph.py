@@ -1,0 +1,198 @@
+"""A graph of scalar operations that simplifies as it is built.
+
+Equal expressions are one node, constants fold, and so do products with zero, so the structure of
+a problem (an all-zero arm, a triangular factor) costs nothing at run time.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Cells = np.ndarray  # of dtype object: one Node for each entry of the array that it stands for
+
+COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+COMMUTATIVE = {"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"}
+FOLDS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in COMPARISONS | {"add", "sub", "mul", "neg", "xor"}},
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "max": np.maximum,
+    "min": np.minimum,
+    "sqrt": np.sqrt,
+    "log": np.log,
+    "shift_left": np.left_shift,
+}
+
+
+class Unsupported(Exception):
+    """The function has no scalar form, or one too large to compile."""
+
+
+class Node:
+    """One scalar. `detail` is a constant's value, or a loop's body, or an item's position."""
+
+    __slots__ = ("args", "detail", "dtype", "graph", "op", "order")
+
+    def __init__(
+        self, graph: "Graph", op: str, args: tuple["Node", ...], dtype: Any, detail: Any = None
+    ) -> None:
+        self.graph, self.op, self.args, self.dtype, self.detail = graph, op, args, dtype, detail
+        self.order = graph.size = graph.size + 1
+        if graph.size > graph.limit:
+            raise Unsupported(f"more than {graph.limit:,} scalar operations")
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "constant"
+
+    def equals(self, value: Any) -> bool:
+        return self.is_constant and bool(self.detail == value)
+
+    def like(self, value: Any) -> "Node":
+        """`value` as a node: a plain number becomes a constant of this node's dtype."""
+        return value if isinstance(value, Node) else self.graph.constant(value, self.dtype)
+
+    def apply(self, op: str, *others: Any) -> "Node":
+        return self.graph.apply(op, self, *map(self.like, others))
+
+    def where(self, if_true: "Node", if_false: "Node") -> "Node":
+        return self.graph.apply("select", self, if_true, if_false, dtype=if_true.dtype)
+
+    def astype(self, dtype: Any) -> "Node":
+        return self if self.dtype == dtype else self.graph.apply("convert", self, dtype=dtype)
+
+    def __add__(self, other: Any) -> "Node":
+        return self.apply("add", other)
+
+    def __sub__(self, other: Any) -> "Node":
+        return self.apply("sub", other)
+
+    def __mul__(self, other: Any) -> "Node":
+        return self.apply("mul", other)
+
+
+class Loop(NamedTuple):
+    """`length` times over, `variables` become `results`; `index` counts from 0.
+
+    A loop node's arguments are the first values of the variables, then what the body reads from
+    outside. Each final value is an "item" node on the loop.
+    """
+
+    length: int
+    counter: Node
+    variables: tuple[Node, ...]
+    results: tuple[Node, ...]
+
+
+class Graph:
+    def __init__(self, limit: int) -> None:
+        self.limit, self.size = limit, 0
+        self.reciprocals: dict[Node, Node] = {}
+        self._known: dict[Any, Node] = {}
+
+    def variable(self, dtype: Any) -> Node:
+        return Node(self, "variable", (), np.dtype(dtype))
+
+    def constant(self, value: Any, dtype: Any) -> Node:
+        with np.errstate(all="ignore"):
+            value = np.asarray(value).astype(dtype)[()]
+        return self._intern((value.dtype, value.tobytes()), "constant", (), value.dtype, value)
+
+    def constants(self, values: Any, dtype: Any) -> Cells:
+        self.admit(np.size(values))
+        return each(lambda value: self.constant(value, dtype), np.asarray(values))
+
+    def admit(self, operations: int) -> None:
+        """Give up now on work that cannot fit, before spending time on it."""
+        if operations > 8 * self.limit:
+            raise Unsupported(f"more than {self.limit:,} scalar operations")
+
+    def apply(self, op: str, *args: Node, dtype: Any = None) -> Node:
+        if dtype is None:
+            dtype = bool if op in COMPARISONS or op == "is_finite" else args[0].dtype
+        dtype = np.dtype(dtype)
+        if op in COMMUTATIVE:
+            args = tuple(sorted(args, key=lambda node: (node.is_constant, node.order)))
+        simpler = self._fold(op, args, dtype) or _simplify(op, args)
+        return simpler or self._intern((op, args, dtype), op, args, dtype)
+
+    def reciprocal(self, node: Node) -> Node:
+        return self.reciprocals.get(node) or node.like(1).apply("div", node)
+
+    def _intern(self, key: Any, *description: Any) -> Node:
+        if key not in self._known:
+            self._known[key] = Node(self, *description)
+        return self._known[key]
+
+    def _fold(self, op: str, args: tuple[Node, ...], dtype: np.dtype) -> Node | None:
+        if not all(arg.is_constant for arg in args):
+            return None
+        values = [arg.detail for arg in args]
+        with np.errstate(all="ignore"):
+            if op == "convert" and (dtype.kind == "f" or args[0].dtype.kind != "f"):
+                return self.constant(values[0], dtype)
+            if op == "div" and dtype.kind == "f":
+                return self.constant(values[0] / values[1], dtype)
+            return self.constant(FOLDS[op](*values), dtype) if op in FOLDS else None
+
+
+def _simplify(op: str, args: tuple[Node, ...]) -> Node | None:
+    """Identities. A commutative operation has its constant, if any, on the right."""
+    left, right = args[0], args[-1]
+    if op == "select":
+        if left.is_constant:
+            return args[1] if left.detail else right
+        return right if args[1] is right else None
+    if (op in ("add", "sub", "or", "xor") and right.equals(0)) or (
+        op in ("mul", "div") and right.equals(1)
+    ):
+        return left
+    if op in ("mul", "and") and right.equals(0):
+        return right
+    if op in ("and", "or") and right.dtype == bool and right.equals(True):
+        return left if op == "and" else right
+    if op == "max" and right.equals(-np.inf):
+        return left
+    if op == "sub" and left.equals(0) and left.dtype.kind == "f":
+        return right.apply("neg")
+    if op == "sub" and left is right:
+        return left.like(0)
+    return None
+
+
+def each(function: Callable[..., Any], *arrays: Any) -> Cells:
+    """Apply `function` entry by entry, with broadcasting."""
+    arrays = np.broadcast_arrays(*arrays)
+    results = map(function, *(array.flat for array in arrays))
+    return np.fromiter(results, object, arrays[0].size).reshape(arrays[0].shape)
+
+
+def cell(node: Any) -> Cells:
+    """A node as an array of shape ()."""
+    return np.fromiter([node], object).reshape(())
+
+
+def ancestors(outputs: Iterable[Node], given: Collection[Node] = ()) -> list[Node]:
+    """Every node that `outputs` need, short of those `given`, in an order that can be computed."""
+    found: set[Node] = set()
+    pending = list(outputs)
+    while pending:
+        node = pending.pop()
+        if node not in found and node not in given:
+            found.add(node)
+            pending.extend(node.args)
+    return sorted(found, key=lambda node: node.order)
+
+
+def invariants(outputs: Collection[Node], variables: Iterable[Node]) -> list[Node]:
+    """The nodes to compute before a loop over `variables`, for its body to read."""
+    changing = set(variables)
+    read = list(outputs)
+    for node in ancestors(outputs, changing):
+        if not changing.isdisjoint(node.args):
+            changing.add(node)
+            read.extend(node.args)
+    return [node for node in dict.fromkeys(read) if node not in changing and not node.is_constant]

@@ -1,0 +1,1 @@
+"""Environments, composed of contexts, mu, a confounder and noise."""

@@ -1,0 +1,1 @@
+"""Policies, one to a file, each written for a single run."""

@@ -1,0 +1,54 @@
+"""Action-centered Thompson sampling (Greenewald, Tewari, Murphy and Klasnja, 2017)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sptsjax import checks
+from sptsjax.policies import thompson
+from sptsjax.policies.centred import CentredPolicy
+from sptsjax.policies.choice import Decision, draw, greedy
+from sptsjax.policies.regression import State, whiten
+
+
+class ActionCenteredTS(CentredPolicy):
+    """Arm 0 is "do nothing". The candidate is the best other arm under
+    mu_tilde ~ N(mu_hat, v^2 B^-1), and s is its context minus arm 0's. Play it with probability
+    p = clip(Phi(s.mu_hat / (v |s|)), p_min, p_max), and arm 0 otherwise.
+
+        B += p (1 - p) s s^T
+        y += (played - p) s (r - c)
+
+    `probs` is conditional on the candidate: p there, 1 - p on arm 0, and zero elsewhere. When arm
+    0 is masked the candidate is played for certain, and nothing is learned.
+    """
+
+    v: float = 0.1
+    p_min: float = 0.0
+    p_max: float = 1.0
+
+    def validate(self) -> None:
+        checks.number("v", self.v, 0)
+        checks.number("p_min", self.p_min, 0, 1)
+        checks.number("p_max", self.p_max, 0, 1)
+        checks.number("p_max - p_min", self.p_max - self.p_min, 0)
+
+    def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
+        candidate_key, arm_key, mu_key = jax.random.split(key, 3)
+        arms = jnp.arange(len(contexts))
+        others = available & (arms > 0)
+        means, white = whiten(state, contexts)
+        means, white = means - means[0], white - white[0]
+        candidate = arms[-1]
+        if len(arms) > 2:
+            scores = thompson.sample_scores(mu_key, means, white, self.v)
+            candidate = draw(candidate_key, greedy(scores, others)).arm
+
+        p = thompson.prob_positive(means[candidate], white[candidate], self.v)
+        p = jnp.where(available[0], jnp.clip(p, self.p_min, self.p_max), 1)
+        p = jnp.where(others.any(), p, 0)
+        return draw(arm_key, p * (arms == candidate) + (1 - p) * (available & (arms == 0)))
+
+    def increments(self, centred: Array, decision: Decision, excess: Array) -> tuple[Array, Array]:
+        # On two points the covariance under probs is p (1 - p) s s^T, and X is (played - p) s.
+        return (centred.T * decision.probs) @ centred, excess * centred[decision.arm]

@@ -1,0 +1,119 @@
+"""What every policy shares: the public, checked `init`, `act` and `update`."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from sptsjax import checks
+from sptsjax.component import Component
+from sptsjax.errors import InputError
+from sptsjax.policies import regression
+from sptsjax.policies.choice import Decision
+
+
+class Policy(Component):
+    """A bandit policy, written for one run. Subclasses define `choose` and `learn`.
+
+    The default state is the regression (B, y, t), starting from B = ridge I. Override `start`
+    and `estimate` to keep another.
+    """
+
+    _: KW_ONLY
+    ridge: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.number("ridge", self.ridge, 0, strict=True)
+
+    def start(self, dim: int) -> Any:
+        """The state before the first round."""
+        return regression.prior(dim, self.ridge)
+
+    def choose(self, key: Array, state: Any, contexts: Array, available: Array) -> Decision:
+        """Pick an arm. Unavailable arms have zero contexts and must get probability zero."""
+        raise NotImplementedError(f"{type(self).__name__} must define choose")
+
+    def learn(self, state: Any, contexts: Array, decision: Decision, reward: Array) -> Any:
+        """The state after `reward`."""
+        raise NotImplementedError(f"{type(self).__name__} must define learn")
+
+    def estimate(self, state: Any) -> Array | None:
+        """mu_hat, of shape (dim,), or None for a policy that has none."""
+        return regression.solve(state) if isinstance(state, regression.State) else None
+
+    def init(self, dim: int) -> Any:
+        """The state before the first round, for contexts of length `dim`."""
+        return self.start(checks.integer("dim", dim, 1, checks.MAX_DIM))
+
+    def act(
+        self, key: Array, state: Any, contexts: ArrayLike, available: ArrayLike | None = None
+    ) -> Decision:
+        """Choose among `contexts` (arms, dim), optionally only where `available` (arms,) holds."""
+        rows = _as_rows(contexts)
+        mask: Any = np.ones(len(rows), bool) if available is None else _as_array(available)
+        if mask.shape != rows.shape[:1] or mask.dtype != bool:
+            raise InputError(
+                f"available must be {len(rows)} booleans, one for each arm, "
+                f"not {mask.dtype} of shape {mask.shape}"
+            )
+        if not checks.is_traced(mask):
+            if not np.asarray(mask).any():
+                raise InputError("available must allow at least one arm")
+            if not checks.is_traced(rows):
+                checks.finite("contexts", np.asarray(rows)[np.asarray(mask)])
+        return _choose(self, key, state, rows, mask)
+
+    def update(self, state: Any, contexts: ArrayLike, decision: Decision, reward: ArrayLike) -> Any:
+        """The state after playing `decision` on `contexts` and receiving `reward`."""
+        rows = _as_rows(contexts)
+        if np.shape(decision.probs) != rows.shape[:1]:
+            raise InputError(
+                f"contexts has {len(rows)} arms, but decision.probs has shape "
+                f"{np.shape(decision.probs)}; pass the contexts that act was given"
+            )
+        if not checks.is_traced(decision.arm):
+            arm = checks.integer("decision.arm", int(decision.arm), 0, len(rows) - 1)
+            if not checks.is_traced(rows):
+                checks.finite("contexts", np.asarray(rows)[arm])
+        return _learn(self, state, rows, decision, checks.real("reward", reward))
+
+
+def _as_array(value: Any) -> Any:
+    return value if isinstance(value, jax.Array) else np.asarray(value)
+
+
+def _as_rows(contexts: ArrayLike) -> Any:
+    rows = _as_array(contexts)
+    if rows.ndim != 2 or 0 in rows.shape:
+        raise InputError(f"contexts must have shape (arms, dim), not {rows.shape}")
+    return rows
+
+
+def _check_width(policy: Policy, state: Any, contexts: Array) -> None:
+    mu_hat = jax.eval_shape(policy.estimate, state)
+    if mu_hat is not None and mu_hat.shape != contexts.shape[1:]:
+        raise InputError(
+            f"contexts must have shape (arms, {len(mu_hat)}) to match the state, "
+            f"not {contexts.shape}"
+        )
+
+
+# Without "highest", a float32 product is TF32 on a GPU and bfloat16 on a TPU.
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _choose(policy: Policy, key: Array, state: Any, contexts: Array, available: Array) -> Decision:
+    _check_width(policy, state, contexts)
+    contexts = jnp.where(available[:, None], contexts.astype(float), 0)
+    return policy.choose(key, state, contexts, available)
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _learn(policy: Policy, state: Any, contexts: Array, decision: Decision, reward: Array) -> Any:
+    _check_width(policy, state, contexts)
+    return policy.learn(state, contexts.astype(float), decision, reward)

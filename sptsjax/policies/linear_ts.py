@@ -1,0 +1,34 @@
+"""Linear Thompson sampling (Agrawal and Goyal, 2013)."""
+
+import jax
+from jax import Array
+
+from sptsjax import checks
+from sptsjax.policies import thompson
+from sptsjax.policies.choice import Decision, draw, greedy
+from sptsjax.policies.linear import LinearPolicy
+from sptsjax.policies.regression import State, whiten
+
+
+class LinearTS(LinearPolicy):
+    """Play argmax b_i.mu_tilde, for mu_tilde ~ N(mu_hat, v^2 B^-1).
+
+    `probs` is exact for two arms, and for more an independent estimate from `draws` draws. The
+    update does not use it, so a sweep never computes it.
+    """
+
+    v: float = 0.1
+    draws: int = thompson.DEFAULT_DRAWS
+
+    def validate(self) -> None:
+        checks.number("v", self.v, 0)
+        checks.number("draws", self.draws, 4, thompson.MAX_DRAWS)
+
+    def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
+        pi_key, arm_key, mu_key = jax.random.split(key, 3)
+        means, white = whiten(state, self.features(contexts))
+        pi = thompson.arm_probabilities(pi_key, means, white, self.v, available, self.draws)
+        if len(contexts) == 2:
+            return draw(arm_key, pi)
+        scores = thompson.sample_scores(mu_key, means, white, self.v)
+        return Decision(draw(arm_key, greedy(scores, available)).arm, pi)

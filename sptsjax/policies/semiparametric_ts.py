@@ -1,0 +1,40 @@
+"""Semiparametric Thompson sampling (Kim and Paik, 2019)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sptsjax import checks
+from sptsjax.policies import thompson
+from sptsjax.policies.centred import CentredPolicy
+from sptsjax.policies.choice import Decision, draw
+from sptsjax.policies.regression import State, whiten
+
+
+class SemiparametricTS(CentredPolicy):
+    """Play arm i with the probability pi_i that it tops b_i.mu_tilde, for
+    mu_tilde ~ N(mu_hat, v^2 B^-1). With b_bar = sum_i pi_i b_i and X = b_a - b_bar,
+
+        B += X X^T + sum_i pi_i (b_i - b_bar)(b_i - b_bar)^T
+        y += 2 X (r - c)
+
+    pi is exact for two arms. For more it is estimated from `draws` draws, and the arm is drawn
+    from that estimate, so its error cannot let the confounder into mu_hat.
+    """
+
+    v: float = 0.1
+    draws: int = thompson.DEFAULT_DRAWS
+
+    def validate(self) -> None:
+        checks.number("v", self.v, 0)
+        checks.number("draws", self.draws, 4, thompson.MAX_DRAWS)
+
+    def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
+        means, white = whiten(state, contexts)
+        pi_key, arm_key = jax.random.split(key)
+        pi = thompson.arm_probabilities(pi_key, means, white, self.v, available, self.draws)
+        return draw(arm_key, pi)
+
+    def increments(self, centred: Array, decision: Decision, excess: Array) -> tuple[Array, Array]:
+        weights = decision.probs + (jnp.arange(len(centred)) == decision.arm)
+        return (centred.T * weights) @ centred, 2 * excess * centred[decision.arm]

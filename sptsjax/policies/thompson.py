@@ -1,0 +1,99 @@
+"""Thompson sampling's draw, and the probability pi with which it plays each arm.
+
+All functions take the arms as `whiten` returns them. With z standard normal, arm i's score under
+mu_tilde ~ N(mu_hat, v^2 B^-1) is means[i] + v white[i].z.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sptsjax.policies.choice import greedy
+
+DEFAULT_DRAWS = 64
+MAX_DRAWS = 1_000_000
+
+
+def sample_scores(key: Array, means: Array, white: Array, v: float) -> Array:
+    """b_i.mu_tilde for one draw of mu_tilde."""
+    z = jax.random.normal(key, white.shape[1:], jnp.float32)
+    return means + v * (white * z).sum(1)
+
+
+def prob_positive(mean: Array, white: Array, v: float) -> Array:
+    """Phi(g.mu_hat / (v |g|)): the probability that g.mu_tilde > 0, and 1/2 for a tie."""
+    ratio = mean * lax.rsqrt(2 * (white * white).sum()) / v
+    return 0.5 + 0.5 * lax.erf(jnp.where(mean == 0, 0, ratio))
+
+
+def arm_probabilities(
+    key: Array, means: Array, white: Array, v: float, available: Array, draws: int
+) -> Array:
+    """pi: exact for two arms, and an unbiased estimate from `draws` draws for more."""
+    means, white = means - means[0], white - white[0]  # only differences decide
+    if len(means) == 2:
+        p = prob_positive(means[1], white[1], v)
+        return jnp.where(available.all(), jnp.stack([1 - p, p]), available)
+    return _share_of_wins(key, means, v * _fewest_coordinates(white), available, draws)
+
+
+def _fewest_coordinates(white: Array) -> Array:
+    """Rows with the same inner products and one column for each arm but the first.
+
+    This is modified Gram-Schmidt. Unlike a Cholesky factor of the scores' covariance, it does not
+    mind arms that coincide, and it gives them equal rows.
+    """
+    arms, dim = white.shape
+    if not 1 < arms <= min(dim // 2 + 1, 24):
+        return white
+    columns = []
+    for arm in range(1, arms):
+        length = (white[arm] ** 2).sum()
+        direction = white[arm] * jnp.where(length > 1e-36, lax.rsqrt(length), 0)
+        columns.append((white * direction).sum(1))
+        white = white - jnp.outer(columns[-1], direction)
+    return jnp.stack(columns, axis=1)
+
+
+def _share_of_wins(key: Array, means: Array, spread: Array, available: Array, draws: int) -> Array:
+    """Count top scores over antithetic pairs from a randomly shifted lattice.
+
+    The shift makes every point exactly normal; the lattice spreads the points evenly.
+    """
+    pairs, dim = math.ceil(draws / 2), spread.shape[1]
+    group = max(size for size in range(1, 9) if pairs % size == 0)
+    shift, step = jax.random.bits(key, (dim,), jnp.uint32), _lattice_step(pairs, dim)
+
+    def count(wins: Array, index: Array) -> tuple[Array, None]:
+        points = group * index + jnp.arange(group, dtype=jnp.uint32)
+        bits = shift + points[:, None] * step  # wraps round, as a lattice does
+        centred = ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-22 - 1
+        noise = (math.sqrt(2) * lax.erf_inv(centred)).astype(spread.dtype) @ spread.T
+        return wins + greedy(means + jnp.vstack([noise, -noise]), available).sum(0), None
+
+    wins, _ = lax.scan(count, jnp.zeros_like(means), jnp.arange(pairs // group, dtype=jnp.uint32))
+    return wins / (2 * pairs)
+
+
+@functools.cache
+def _lattice_step(points: int, dim: int) -> np.ndarray:
+    """A rank-1 lattice's generator in units of 2^-32, built one coordinate at a time.
+
+    Each coordinate takes the multiplier with the least worst-case error for periodic functions.
+    """
+    coprime = [g for g in range(1, points // 2 + 2) if math.gcd(g, points) == 1]
+    candidates = np.array(coprime[:: math.ceil(len(coprime) / 64)])
+    x = np.outer(candidates, np.arange(points)) % points / points
+    error_factors = 1 + 2 * (x * x - x + 1 / 6)
+    chosen, product = [], np.ones(points)
+    for _ in range(dim):
+        # Rounding makes equally good multipliers tie the same way on every machine.
+        best = np.argmin((error_factors @ product).round(8))
+        chosen.append(candidates[best])
+        product *= error_factors[best] / error_factors[best].mean()
+        product /= product.mean()
+    return (np.array(chosen) * 2**32 // points).astype(np.uint32)

@@ -1,0 +1,123 @@
+"""One round of one run. Everything that simulates is a loop over `play`."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sptsjax import checks
+from sptsjax.environments.confounders import Situation
+from sptsjax.environments.environment import Environment, Offer
+from sptsjax.errors import InputError
+from sptsjax.numerics import compensated_add
+from sptsjax.policies.base import Policy
+from sptsjax.policies.choice import Decision
+
+
+class World(NamedTuple):
+    """What stays fixed through a run: mu, and one key for each stream of randomness."""
+
+    mu: Array
+    contexts_key: Array
+    confounder_key: Array
+    noise_key: Array
+    policy_key: Array
+
+
+class Run(NamedTuple):
+    """What changes from round to round."""
+
+    state: Any  # the policy's
+    regret: Array
+    regret_lost: Array
+    failed_at: Array  # the first round with no valid arm or a non-finite reward, or 0
+    nu: Array  # the last three describe the latest round
+    arm: Array
+    reward: Array
+
+
+class Record(NamedTuple):
+    """What a sweep keeps of a run at each recorded round."""
+
+    regret: Array  # cumulative
+    error: Array  # |mu_hat - mu|_2; NaN for a policy with no estimate
+    failed_at: Array
+
+
+def run_key(seed: int, run: int | Array) -> Array:
+    """The key of run number `run` in a sweep with this `seed`: give it to `simulate`."""
+    return jax.random.fold_in(as_key(seed_words(seed)), run)
+
+
+def seed_words(seed: int) -> np.ndarray:
+    return np.array(divmod(checks.integer("seed", seed, 0, 2**64 - 1), 2**32), np.uint32)
+
+
+def as_key(words: Any) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def check_pair(policy: Any, env: Any) -> None:
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy must be an instance of sptsjax.Policy, not {policy!r}")
+    if not isinstance(env, Environment):
+        raise InputError(f"env must be an sptsjax.Environment, not {env!r}")
+
+
+def make_world(env: Environment, key: Array) -> World:
+    mu_key, *streams = jax.random.split(key, 5)
+    return World(env.draw_mu(mu_key), *streams)
+
+
+def start(policy: Policy, env: Environment) -> Run:
+    zero, none = jnp.zeros(()), jnp.zeros((), jnp.int32)
+    return Run(policy.init(env.shape[1]), zero, zero, none, zero, none, zero)
+
+
+@jax.default_matmul_precision("highest")
+def play(
+    policy: Policy, env: Environment, world: World, run: Run, t: Array
+) -> tuple[Run, Offer, Decision]:
+    """Play round t. Each draw depends on the run's key, its stream and t alone."""
+    contexts_key, confounder_key, noise_key, policy_key = (
+        jax.random.fold_in(stream, t) for stream in world[1:]
+    )
+    contexts, available = offer = env.offer(contexts_key, t)
+    decision = policy.act(policy_key, run.state, contexts, available)
+    means = jnp.where(available, contexts @ world.mu, -jnp.inf)
+    situation = Situation(t, contexts, means, run.nu, run.arm, run.reward)
+    nu = _one_number("confounder", env.confounder(confounder_key, situation))
+
+    arm = decision.arm.astype(jnp.int32)
+    mean = jnp.where(jnp.arange(len(means)) == arm, means, -jnp.inf).max()  # -inf if invalid
+    reward = _one_number("noise", env.noise(noise_key, nu + mean))
+    state = policy.update(run.state, contexts, decision, reward)
+
+    loss = means.max() - mean
+    regret, regret_lost = compensated_add(run.regret, run.regret_lost, loss)
+    failed_at = _note_failure(run.failed_at, jnp.isfinite(reward + loss + nu), t)
+    return Run(state, regret, regret_lost, failed_at, nu, arm, reward), offer, decision
+
+
+@jax.default_matmul_precision("highest")
+def record(policy: Policy, world: World, run: Run, t: Array) -> Record:
+    mu_hat = policy.estimate(run.state)
+    if mu_hat is None:
+        error = jnp.full((), jnp.nan)
+        sound = jnp.array([~jnp.isnan(leaf).any() for leaf in jax.tree.leaves(run.state)]).all()
+    else:
+        error = jnp.sqrt(((mu_hat - world.mu) ** 2).sum())
+        sound = jnp.isfinite(error)
+    return Record(run.regret, error, _note_failure(run.failed_at, sound, t))
+
+
+def _note_failure(failed_at: Array, sound: Array, t: Array) -> Array:
+    return jnp.where((failed_at == 0) & ~sound, t, failed_at)
+
+
+def _one_number(name: str, value: Any) -> Array:
+    if jnp.shape(value) != ():
+        raise InputError(f"{name} must return one number, not shape {jnp.shape(value)}")
+    return jnp.asarray(value, float)
