@@ -5,6 +5,9 @@ where nothing varies), and `keys`, the words of each run's key. The state is a l
 first two axes are (values, runs).
 """
 
+import functools
+import logging
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -13,33 +16,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from sptsjax import checks
 from sptsjax import round as one
-from sptsjax.engine.graph import Graph, ancestors, cell, invariants
-from sptsjax.engine.kernels import BY_LANE, BY_RUN, BY_VALUE, SHARED, Block, Lanes, compute
+from sptsjax.engine.fusion import CPU_OPTIONS
+from sptsjax.engine.graph import Graph, Unsupported, ancestors, cell, invariants
+from sptsjax.engine.kernels import Block, Lanes, compute
 from sptsjax.engine.rewrite import nodes_of, rewrite, variables
+from sptsjax.engine.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
+from sptsjax.engine.signature import Signature
 
 Arrays = list[Array]
 
+SCALAR_LIMIT = 60_000  # operations; this many take about 20 s to compile
 
-class Signature(NamedTuple):
-    """What configurations must share to be run by one program."""
 
-    tree: Any  # of (policy, env)
-    leaves: tuple[jax.ShapeDtypeStruct, ...]  # of one configuration
-    swept: tuple[bool, ...]  # whether each leaf may differ between configurations
+def trace_round(signature: Signature, leaves: Any, words: Array, run: one.Run, t: Array) -> Any:
+    """One round and one record: all that a program computes, as a function of arrays."""
+    policy, env = signature.build(leaves)
+    world = one.make_world(env, one.as_key(words))
+    return one.play(policy, env, world, run, t)[0], one.record(policy, world, run, t)
 
-    def build(self, leaves: Any) -> Any:
-        return jax.tree.unflatten(self.tree, leaves)
 
-    def run_shapes(self) -> one.Run:
-        return jax.eval_shape(lambda leaves: one.start(*self.build(leaves)), self.leaves)
-
-    def over_values(self, function: Callable[..., Any], settings: Arrays, *rest: Any) -> Any:
-        """Map `function(policy, env, *rest)` over the swept values."""
-        leaves = [x if swept else x[0] for x, swept in zip(settings, self.swept)]
-        axes = [0 if swept else None for swept in self.swept]
-        mapped = jax.vmap(lambda xs, *ys: function(*self.build(xs), *ys), (axes, *[0] * len(rest)))
-        return mapped(leaves, *rest)
+def run_shapes(signature: Signature) -> one.Run:
+    shapes = jax.eval_shape(lambda leaves: one.start(*signature.build(leaves)), signature.leaves)
+    return jax.tree.map(lambda like: jax.ShapeDtypeStruct(like.shape, like.dtype), shapes)
 
 
 class Stepper(NamedTuple):
@@ -48,30 +48,29 @@ class Stepper(NamedTuple):
 
 
 class Form(Protocol):
+    cpu_options: dict[str, Any]  # for the compiler
+
     def pack(self, run: one.Run) -> Arrays:
         """The state, from a `Run` whose leaves begin with the axes (values, runs)."""
 
-    def prepare(self, settings: Arrays, keys: Array) -> Stepper:
+    def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
         """Compute what no round changes, and return the functions of (state, t)."""
 
 
 class ScalarForm:
     """The round rewritten into scalars. The constructor raises `Unsupported` if it cannot be."""
 
-    def __init__(self, signature: Signature, limit: int) -> None:
-        def play_and_record(leaves: Any, words: Array, run: one.Run, t: Array) -> Any:
-            policy, env = signature.build(leaves)
-            world = one.make_world(env, one.as_key(words))
-            return one.play(policy, env, world, run, t)[0], one.record(policy, world, run, t)
+    cpu_options = CPU_OPTIONS
 
+    def __init__(self, signature: Signature, limit: int) -> None:
         graph = Graph(limit)
         self.swept = signature.swept
         self.settings = [variables(graph, leaf) for leaf in signature.leaves]
         self.words = variables(graph, np.zeros(2, np.uint32))
         self.t = graph.variable(np.int32)
-        run = jax.tree.map(lambda like: variables(graph, like), signature.run_shapes())
+        run = jax.tree.map(lambda like: variables(graph, like), run_shapes(signature))
         after, record = rewrite(
-            graph, play_and_record, self.settings, self.words, run, cell(self.t)
+            graph, functools.partial(trace_round, signature), self.settings, self.words, run, cell(self.t)
         )
         self.recorded = nodes_of(record)
 
@@ -92,8 +91,7 @@ class ScalarForm:
         entries = [(x, at) for x in jax.tree.leaves(run) for at in np.ndindex(x.shape[2:])]
         return [x[:, :, *at] for (x, at), kept in zip(entries, self.kept) if kept]
 
-    def prepare(self, settings: Arrays, keys: Array) -> Stepper:
-        block = Block(max(map(len, settings)), len(keys))
+    def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
         inputs = {node: Lanes(BY_RUN, keys[None, :, i]) for i, node in enumerate(self.words)}
         for cells, array, swept in zip(self.settings, settings, self.swept):
             for at, node in np.ndenumerate(cells):
@@ -117,12 +115,13 @@ class ArrayForm:
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
-        self.tree = jax.tree.structure(signature.run_shapes())
+        self.cpu_options: dict[str, Any] = {}
+        self.tree = jax.tree.structure(run_shapes(signature))
 
     def pack(self, run: one.Run) -> Arrays:
         return jax.tree.leaves(run)
 
-    def prepare(self, settings: Arrays, keys: Array) -> Stepper:
+    def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
         def over_lanes(function: Callable[..., Any], state: Arrays) -> Any:
             def over_runs(policy: Any, env: Any, run: one.Run) -> Any:
                 def single(words: Array, run: one.Run) -> Any:
@@ -139,3 +138,15 @@ class ArrayForm:
             return over_lanes(lambda policy, _, *lane: one.record(policy, *lane, t), state)
 
         return Stepper(play, record)
+
+
+def choose_form(signature: Signature) -> Form:
+    """The scalar form if there is one, unless the variable SPTSJAX_FORM says "array"."""
+    wanted = os.environ.get("SPTSJAX_FORM", "auto")
+    checks.choice("SPTSJAX_FORM", wanted, ["auto", "array"])
+    if wanted == "auto":
+        try:
+            return ScalarForm(signature, SCALAR_LIMIT)
+        except Unsupported as reason:
+            logging.getLogger("sptsjax").info("Using the array form: the round has %s", reason)
+    return ArrayForm(signature)

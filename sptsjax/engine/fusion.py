@@ -37,6 +37,8 @@ def fuse(
     dtypes: Sequence[Any],
 ) -> list[Array]:
     """`function(*operands)`, whose results all have `shape`, and these `dtypes`."""
+    if len(dtypes) == 1:  # XLA fuses this well, and would reshape an explicit fusion wrongly
+        return function(*operands)
     return _fusion.bind(*operands, function=function, shape=shape, dtypes=tuple(dtypes))
 
 

@@ -4,21 +4,15 @@ A node that does not vary along an axis has length 1 there. So contexts and nois
 for each run, whatever the number of swept values.
 """
 
-import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from sptsjax.engine.fusion import fuse
-from sptsjax.engine.graph import Loop, Node, ancestors
-
-# Which axes a node varies along, as bits.
-SHARED, BY_VALUE, BY_RUN, BY_LANE = range(4)
-
-# LLVM's time grows faster than a kernel's length, and several kernels compile in parallel.
-KERNEL_LENGTH = 2500
+from sptsjax.engine.graph import Loop, Node
+from sptsjax.engine.schedule import BY_RUN, BY_VALUE, CPU_LIMITS, NO_LIMITS, SHARED, schedule
 
 RENAMED = {
     "and": lax.bitwise_and,
@@ -38,6 +32,7 @@ class Block(NamedTuple):
 
     values: int
     runs: int
+    platform: str = "cpu"
 
     def shape(self, axes: int) -> tuple[int, int]:
         return self.values if axes & BY_VALUE else 1, self.runs if axes & BY_RUN else 1
@@ -49,56 +44,21 @@ class Block(NamedTuple):
 def compute(outputs: Sequence[Node], given: dict[Node, Lanes], block: Block) -> list[Lanes]:
     """The values of `outputs`, from those of the nodes `given`."""
     known = dict(given)
-    nodes = [node for node in ancestors(outputs, known) if not node.is_constant]
-    groups = _schedule(nodes, known)
-    group_of = {node: index for index, (_, group) in enumerate(groups) for node in group}
-    exported = set(outputs)
-    for node in nodes:
-        exported.update(arg for arg in node.args if group_of.get(arg) != group_of[node])
 
     def read(node: Node) -> Lanes:
         return Lanes(SHARED, jnp.full((1, 1), node.detail)) if node.is_constant else known[node]
 
     finals: dict[Node, list[Array]] = {}
-    for axes, group in groups:
-        if (first := group[0]).op == "loop":
+    limits = CPU_LIMITS if block.platform == "cpu" else NO_LIMITS
+    for axes, nodes, results in schedule(outputs, {n: x.axes for n, x in given.items()}, limits):
+        if (first := nodes[0]).op == "loop":
             finals[first] = _loop(first, read, axes, block)
         elif first.op == "item":
             known[first] = Lanes(axes, finals[first.args[0]][first.detail])
         else:
-            results = [node for node in group if node in exported]
-            arrays = _kernel(group, results, known, block.shape(axes))
+            arrays = _kernel(nodes, results, known, block.shape(axes))
             known.update((node, Lanes(axes, array)) for node, array in zip(results, arrays))
     return [read(node) for node in outputs]
-
-
-def _schedule(nodes: list[Node], known: dict[Node, Lanes]) -> list[tuple[int, list[Node]]]:
-    """Group nodes into as few kernels as their axes and the loops between them allow."""
-    axes = {node: lanes.axes for node, lanes in known.items()}
-    stage: dict[Node, int] = {}
-    for node in nodes:
-        axes[node] = _union(axes.get(arg, SHARED) for arg in node.args)
-        latest = max((stage.get(arg, 0) for arg in node.args), default=0)
-        stage[node] = latest + (node.op in ("loop", "item"))
-
-    def place(node: Node) -> tuple[int, int, int]:
-        if node.op in ("loop", "item"):
-            return stage[node], -1, node.order
-        return stage[node], axes[node], 0
-
-    groups = []
-    for _, alike in itertools.groupby(sorted(nodes, key=place), place):
-        group = list(alike)
-        length = -(-len(group) // -(-len(group) // KERNEL_LENGTH))  # equal pieces
-        groups += [(axes[group[0]], group[i : i + length]) for i in range(0, len(group), length)]
-    return groups
-
-
-def _union(axes: Iterable[int]) -> int:
-    result = SHARED
-    for bits in axes:
-        result |= bits
-    return result
 
 
 def _kernel(

@@ -1,42 +1,146 @@
-"""One compiled program: it starts a block of runs, and advances it by any number of rounds."""
+"""The compiled program of one signature: it starts a block of runs, and advances it."""
 
 import functools
-import os
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from sptsjax import checks
 from sptsjax import round as one
-from sptsjax.engine.forms import ArrayForm, Arrays, Form, ScalarForm, Signature
-from sptsjax.engine.fusion import CPU_OPTIONS
-from sptsjax.engine.graph import Unsupported
+from sptsjax.engine import cache
+from sptsjax.engine.forms import Arrays, Form, run_shapes, trace_round
 from sptsjax.engine.kernels import Block
+from sptsjax.engine.signature import Signature, fingerprint
 
-SCALAR_LIMIT = 60_000
-STOPS_PER_CALL = 32
+STOPS_PER_CALL = 64
 
-
-@functools.lru_cache(maxsize=64)
-def choose_form(signature: Signature, wanted: str) -> Form:
-    if wanted != "array":
-        try:
-            return ScalarForm(signature, SCALAR_LIMIT)
-        except Unsupported:
-            if wanted == "scalar":
-                raise
-    return ArrayForm(signature)
+EVERYWHERE = PartitionSpec()
+KEYS = PartitionSpec("runs")
+STATE = PartitionSpec(None, "runs")
+RECORDS = PartitionSpec(None, None, "runs")
 
 
-def advance(form: Form, settings: Arrays, keys: Array, state: Arrays, stops: Array) -> Any:
-    stepper = form.prepare(settings, keys)
+def code_of(signature: Signature) -> str:
+    """A digest of everything that the signature's policy and environment compute."""
 
-    def to_stop(state: Arrays, span: tuple[Array, Array]) -> tuple[Arrays, one.Record]:
-        after, last = span
-        state = lax.fori_loop(after + 1, last + 1, lambda t, state: stepper.play(state, t), state)
-        return state, stepper.record(state, last)
+    def start_and_play(leaves: Any, *rest: Any) -> Any:
+        return one.start(*signature.build(leaves)), trace_round(signature, leaves, *rest)
 
-    return lax.scan(to_stop, state, (stops[:-1], stops[1:]))
+    words, t = np.zeros(2, np.uint32), np.int32(1)
+    return fingerprint(start_and_play, signature.leaves, words, run_shapes(signature), t)
+
+
+class Program:
+    """Every device advances one `block`; together they hold `runs` runs of each swept value."""
+
+    def __init__(
+        self, signature: Signature, code: str, form: Form, block: Block, devices: Sequence[Any]
+    ) -> None:
+        self.signature, self.form, self.block = signature, form, block
+        self.runs = block.runs * len(devices)
+        self.mesh = Mesh(np.array(devices), ("runs",))
+        self.devices = devices
+        self._identity = code, signature.swept, type(form).__name__, block
+
+    def compile(self) -> None:
+        def compiled(lower: Any, options: dict[str, Any]) -> Any:
+            identity = self._identity, lower.__name__
+            return cache.compiled(identity, self.devices, lambda: lower().compile(options))
+
+        self._first_run = compiled(self._lower_start, {})
+        self._run_keys = compiled(self._lower_keys, {})
+        self._advance = compiled(
+            self.lower, self.form.cpu_options if self.block.platform == "cpu" else {}
+        )
+
+    def start(self, configurations: Sequence[Any]) -> tuple[Arrays, Arrays]:
+        """The settings of these (policy, env) pairs, and their state before the first round."""
+        settings = self.signature.stack(configurations, self.block.values)
+        settings = jax.device_put(settings, NamedSharding(self.mesh, EVERYWHERE))
+        return settings, self.place(self._for_every_run(jax.device_get(self._first_run(settings))))
+
+    def place(self, state: Sequence[np.ndarray]) -> Arrays:
+        return jax.device_put(list(state), NamedSharding(self.mesh, STATE))
+
+    def keys(self, seed: int, first_run: int) -> Array:
+        return self._run_keys(one.seed_words(seed), np.uint32(first_run))
+
+    def advance(
+        self, settings: Arrays, keys: Array, state: Arrays, t: int, stops: Sequence[int]
+    ) -> tuple[Arrays, one.Record]:
+        """Play on from round t, and record at each of `stops`, as (stops, values, runs)."""
+        padded = np.zeros(STOPS_PER_CALL + 1, np.int32)
+        padded[: len(stops) + 1] = t, *stops
+        state, records = self._advance(settings, keys, state, padded, np.int32(len(stops)))
+        return state, one.Record(*(np.asarray(x)[: len(stops)] for x in records))
+
+    def lower(self, platforms: tuple[str, ...] | None = None) -> Any:
+        advance = functools.partial(_advance, self.form, self.block)
+        inputs, outputs = (EVERYWHERE, KEYS, STATE, EVERYWHERE, EVERYWHERE), (STATE, RECORDS)
+        if len(self.devices) > 1:
+            advance = jax.shard_map(
+                advance, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
+            )
+        blank = jax.tree.map(
+            lambda x: np.zeros((self.block.values, *x.shape), x.dtype), run_shapes(self.signature)
+        )
+        arguments = (
+            self._settings_shapes(),
+            np.zeros((self.runs, 2), np.uint32),
+            [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._for_every_run(blank)],
+            np.zeros(STOPS_PER_CALL + 1, np.int32),
+            np.int32(0),
+        )
+        traced = self._jit(advance, inputs, outputs).trace(*arguments)
+        return traced.lower(lowering_platforms=platforms)
+
+    def _lower_start(self) -> Any:
+        start = functools.partial(self.signature.over_values, one.start)
+        return self._jit(start, EVERYWHERE, EVERYWHERE).lower(self._settings_shapes())
+
+    def _lower_keys(self) -> Any:
+        def keys(seed: Array, first: Array) -> Array:
+            runs = first + jnp.arange(self.runs, dtype=jnp.uint32)
+            fold_in = jax.vmap(jax.random.fold_in, (None, 0))
+            return jax.random.key_data(fold_in(one.as_key(seed), runs))
+
+        return self._jit(keys, EVERYWHERE, KEYS).lower(one.seed_words(0), np.uint32(0))
+
+    def _jit(self, function: Any, inputs: Any, outputs: Any) -> Any:
+        ins, outs = jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), (inputs, outputs))
+        return jax.jit(function, in_shardings=ins, out_shardings=outs)
+
+    def _settings_shapes(self) -> list[jax.ShapeDtypeStruct]:
+        return [
+            jax.ShapeDtypeStruct((self.block.values if swept else 1, *like.shape), like.dtype)
+            for like, swept in zip(self.signature.leaves, self.signature.swept)
+        ]
+
+    def _for_every_run(self, run: one.Run) -> list[Any]:
+        def repeat(x: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(x[:, None], (len(x), self.runs, *x.shape[1:]))
+
+        return self.form.pack(jax.tree.map(repeat, run))
+
+
+def _advance(
+    form: Form, block: Block, settings: Arrays, keys: Array, state: Arrays, stops: Array, count: Array
+) -> tuple[Arrays, one.Record]:
+    stepper = form.prepare(settings, keys, block)
+
+    def to_stop(index: Array, carry: tuple[Arrays, one.Record]) -> tuple[Arrays, one.Record]:
+        state, records = carry
+        first, last = stops[index] + 1, stops[index + 1]
+        state = lax.fori_loop(first, last + 1, lambda t, state: stepper.play(state, t), state)
+        rows = stepper.record(state, last)
+        return state, one.Record(
+            *(lax.dynamic_update_index_in_dim(x, row, index, 0) for x, row in zip(records, rows))
+        )
+
+    shape = STOPS_PER_CALL, block.values, block.runs
+    blank = one.Record(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape, jnp.int32))
+    return lax.fori_loop(jnp.int32(0), count, to_stop, (state, blank))

@@ -92,7 +92,7 @@ def _apply(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
         raise Unsupported("an empty array")
     context = {"graph": graph, "dtype": aval.dtype, "out_shape": aval.shape}
     result = RULES[name](*operands, **(params | context))
-    return result if equation.primitive.multiple_results else [result]
+    return result if isinstance(result, list) else [result]
 
 
 def _cond(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:

@@ -49,7 +49,12 @@ def split(keys: Cells, shape: tuple[int, ...], **_: Any) -> Cells:
     return each(encrypt, keys.reshape(keys.shape + (1,) * len(shape)), counters)
 
 
-def bits(keys: Cells, bit_width: int, shape: tuple[int, ...], **_: Any) -> Cells:
+def bits(
+    keys: Cells, bit_width: int, shape: tuple[int, ...], num_streams: int = 1, **_: Any
+) -> Cells:
+    if num_streams != 1:
+        raise Unsupported("several streams of random bits from one key")
+
     def join(words: Key) -> Node:
         if bit_width < 64:
             return words.high.apply("xor", words.low).astype(f"uint{bit_width}")

@@ -1,0 +1,115 @@
+"""Cut a scalar graph into kernels that LLVM will vectorise."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from sptsjax.engine.graph import Node, ancestors
+
+# Which axes of a block a node varies along, as bits.
+SHARED, BY_VALUE, BY_RUN, BY_LANE = range(4)
+
+
+class Limits(NamedTuple):
+    """How large a kernel may be."""
+
+    operations: int
+    arrays: int  # operands and results together
+
+
+# Past 250 arrays LLVM assumes that they all overlap, and does not vectorise. Its time also grows
+# faster than a kernel's length. On an accelerator each kernel is a launch, so one is best.
+CPU_LIMITS = Limits(operations=2000, arrays=245)
+NO_LIMITS = Limits(operations=10**9, arrays=10**9)
+
+
+class Kernel(NamedTuple):
+    axes: int
+    nodes: list[Node]
+    results: list[Node]  # those read after the kernel
+
+
+def schedule(outputs: Collection[Node], given: dict[Node, int], limits: Limits) -> list[Kernel]:
+    """Kernels that compute `outputs` from the nodes `given`, whose axes are known.
+
+    A loop, and each of its final values, is a kernel of its own.
+    """
+    nodes = _short_lived_order(outputs, given)
+    axes = dict(given)
+    stage: dict[Node, int] = {}
+    random_bits = {node for node in given if node.dtype.kind in "iu"}
+    for node in nodes:
+        axes[node] = SHARED
+        for arg in node.args:
+            axes[node] |= axes.get(arg, SHARED)
+        latest = max((stage.get(arg, 0) for arg in node.args), default=0)
+        stage[node] = latest + (node.op in ("loop", "item"))
+        if node.dtype == "uint32" and all(a in random_bits or a.is_constant for a in node.args):
+            random_bits.add(node)
+
+    def place(node: Node) -> tuple[int, int, int]:
+        if node.op in ("loop", "item"):
+            return stage[node], -1, node.order
+        # A logarithm can halve the vector width of its loop, so random bits get their own.
+        return stage[node], axes[node], limits is CPU_LIMITS and node not in random_bits
+
+    readers = Counter(itertools.chain(outputs, *(node.args for node in nodes)))
+    return [
+        Kernel(axes[piece[0]], piece, results)
+        for _, alike in itertools.groupby(sorted(nodes, key=place), place)
+        for piece, results in _cut(alike, readers, limits)
+    ]
+
+
+def _short_lived_order(outputs: Collection[Node], given: Collection[Node]) -> list[Node]:
+    """An order that keeps few values alive, and lets XLA overwrite the state in place.
+
+    It goes depth first, but a value's last reader goes as soon as it can.
+    """
+    waiting: dict[Node, set[Node]] = defaultdict(set)  # each value's readers that are yet to come
+    missing: dict[Node, int] = {}  # for each node yet to come, how many of its operands are too
+    for node in ancestors(outputs, given):
+        if not node.is_constant:
+            missing[node] = len(missing.keys() & set(node.args))
+            for arg in node.args:
+                if not arg.is_constant:
+                    waiting[arg].add(node)
+
+    order, pending = [], list(outputs)[::-1]
+    while pending:
+        node = pending.pop()
+        if missing.get(node):
+            pending += [node, *(arg for arg in reversed(node.args) if arg in missing)]
+        elif node in missing:
+            del missing[node]
+            order.append(node)
+            for reader in waiting[node]:
+                missing[reader] -= 1
+            for value in (*node.args, node):
+                waiting[value].discard(node)
+                if len(waiting[value]) == 1:
+                    pending += [last for last in waiting[value] if not missing[last]]
+    return order
+
+
+def _cut(
+    nodes: Iterable[Node], readers: Counter[Node], limits: Limits
+) -> Iterator[tuple[list[Node], list[Node]]]:
+    piece: list[Node] = []
+    operands: set[Node] = set()
+    unread: dict[Node, int] = {}  # for each node of the piece, how many readers are yet to come
+    for node in nodes:
+        if len(piece) == limits.operations or len(operands) + len(unread) >= limits.arrays:
+            yield piece, list(unread)
+            piece, operands, unread = [], set(), {}
+        for arg in node.args:
+            if arg in unread:
+                unread[arg] -= 1
+                if not unread[arg]:
+                    del unread[arg]
+            elif not arg.is_constant:
+                operands.add(arg)
+        piece.append(node)
+        unread[node] = readers[node]
+    yield piece, list(unread)

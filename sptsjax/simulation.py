@@ -1,0 +1,57 @@
+"""`simulate`: one run, as a pure function."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sptsjax import checks
+from sptsjax import round as one
+from sptsjax.environments.environment import Environment
+from sptsjax.errors import InputError
+from sptsjax.policies.base import Policy
+
+MAX_TRACED_HORIZON = 200_000_000  # a trace keeps every round
+
+
+class Trace(NamedTuple):
+    """One run. The first three have an entry for each round."""
+
+    regret: Array  # cumulative; NaN from `failed_at` on
+    arm: Array
+    reward: Array
+    state: Any  # the policy's, after the last round
+    failed_at: Array  # the first round with no valid arm or a non-finite reward, or 0
+
+
+def simulate(key: Array, policy: Policy, env: Environment, horizon: int) -> Trace:
+    """Play `horizon` rounds. With `run_key(seed, k)`, this is run k of a sweep with that seed."""
+    one.check_pair(policy, env)
+    horizon = checks.integer("horizon", horizon, 1, MAX_TRACED_HORIZON)
+    with jax.threefry_partitionable(True):
+        return _simulate(_words(key), policy, env, horizon)
+
+
+def _words(key: Any) -> Array:
+    """Two words of any key, so that draws do not depend on the user's default generator."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        key, dtype = jax.random.key_data(key), jnp.uint32
+    if dtype != jnp.uint32 or key.ndim != 1:
+        raise InputError("key must be one JAX key, such as jax.random.key(0); vmap over several")
+    return key[-2:]
+
+
+@functools.partial(jax.jit, static_argnames="horizon")
+def _simulate(words: Array, policy: Policy, env: Environment, horizon: int) -> Trace:
+    world = one.make_world(env, one.as_key(words))
+
+    def play(run: one.Run, t: Array) -> tuple[one.Run, Any]:
+        run, _, _ = one.play(policy, env, world, run, t)
+        return run, (jnp.where(run.failed_at == 0, run.regret, jnp.nan), run.arm, run.reward)
+
+    rounds = jnp.arange(1, horizon + 1, dtype=jnp.int32)
+    run, history = lax.scan(play, one.start(policy, env), rounds)
+    return Trace(*history, run.state, run.failed_at)

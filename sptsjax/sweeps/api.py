@@ -1,0 +1,69 @@
+"""`sweep` and `load`."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from sptsjax.sweeps.collector import Collector
+from sptsjax.sweeps.execution import Execution
+from sptsjax.sweeps.resources import check_memory
+from sptsjax.sweeps.results import Results
+from sptsjax.sweeps.store import Store
+from sptsjax.sweeps.study import make_study
+
+
+def sweep(
+    policies: Any,
+    env: Any,
+    *,
+    runs: int | range,
+    horizon: int,
+    seed: int = 0,
+    records: int = 200,
+    dtype: Any = None,
+    store: str | Path | None = None,
+    progress: bool | None = None,
+    distributed: bool = False,
+) -> Results:
+    """Run every configuration on the same runs, on every core or local device.
+
+    policies:    a name for each policy or grid of policies
+    env:         an environment, or a grid of them
+    runs:        how many, or a range of run numbers; run k meets the same draws in any sweep
+    records:     how many evenly spaced rounds to keep
+    dtype:       "float32" or "float64"; by default, float64 only if JAX has it enabled
+    store:       a folder to save to as work finishes; the same call resumes or extends it
+    progress:    whether to show a bar; by default, only in a terminal or a notebook
+    distributed: share the work between the processes that `jax.distributed` has joined
+    """
+    study = make_study(
+        policies, env, runs=runs, horizon=horizon, seed=seed, records=records, dtype=dtype
+    )
+    with Execution(study, store, progress=progress, distributed=distributed) as execution:
+        execution.compute()
+        return warn_of_failures(execution.results())
+
+
+def load(folder: str | Path) -> Results:
+    """Open a stored sweep, finished or not. This reads only data, and runs no code from it."""
+    store = Store(folder)
+    layout, provenance = store.read_manifest()
+    check_memory(layout.result_bytes(), "open it on a larger one")
+    collector = Collector(layout)
+    for block in store.blocks():
+        collector.add(block.task, block.table)
+    return warn_of_failures(collector.results(provenance))
+
+
+def warn_of_failures(results: Results) -> Results:
+    if any((dataset["failed_at"].to_numpy() > 0).any() for dataset in results.values()):
+        failures = results.failures()
+        *labels, (_, t) = failures.iloc[0].dropna().items()
+        warnings.warn(
+            f"{len(failures):,} runs went non-finite or had no arm to play, and are left out of "
+            f"every statistic. The first: {', '.join(f'{k} = {v}' for k, v in labels)}, in round "
+            f"{t}. results.failures() lists them all",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return results

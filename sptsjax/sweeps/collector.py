@@ -1,0 +1,61 @@
+"""Gathering finished tasks into labelled results."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from sptsjax.engine.tasks import Table, Task
+from sptsjax.sweeps.layout import Layout
+from sptsjax.sweeps.results import Results
+
+
+class Collector:
+    """Holds each result once, in the array that the user will get."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._tables: dict[str, Table] = {}
+        self._places: dict[str, list[Table]] = {}  # for each configuration, views of the tables
+        for name, entry in layout.policies.items():
+            axes = [{x: i for i, x in enumerate(axis)} for axis in entry.coordinates().values()]
+            shape = (*map(len, axes), len(layout.runs))
+            table = self._tables[name] = {
+                variable: np.full(shape + (len(layout.stops),) * is_curve, missing, dtype)
+                for variable, (dtype, is_curve, missing) in layout.variables.items()
+            }
+            for key, values in entry.points:
+                at = tuple(axis[value] for axis, value in zip(axes, values))
+                self._places.setdefault(key, []).append({v: x[at] for v, x in table.items()})
+
+    def add(self, task: Task, table: Table) -> None:
+        """Keep the part of `task` that the layout has a place for."""
+        runs = self.layout.runs
+        first, stop = max(task.runs.start, runs.start), min(task.runs.stop, runs.stop)
+        if first >= stop:
+            return
+        source = slice(first - task.runs.start, stop - task.runs.start)
+        target = slice(first - runs.start, stop - runs.start)
+        for row, key in enumerate(task.configurations):
+            failed = np.flatnonzero(table["failed_at"][row, source]) + target.start
+            for place in self._places.get(key, ()):
+                for name, (_, is_curve, missing) in self.layout.variables.items():
+                    place[name][target] = table[name][row, source]
+                    if is_curve:  # so that no statistic of a failed run is ever averaged in
+                        place[name][failed] = missing
+
+    def missing(self, key: str, runs: range) -> list[range]:
+        """The stretches of `runs` that this configuration lacks."""
+        offset = self.layout.runs.start
+        absent = self._places[key][0]["failed_at"][runs.start - offset : runs.stop - offset] < 0
+        edges = np.flatnonzero(np.diff(absent, prepend=False, append=False)) + runs.start
+        return [range(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
+
+    def results(self, provenance: list[dict[str, Any]]) -> Results:
+        layout, datasets = self.layout, {}
+        shared = {"run": np.arange(layout.runs.start, layout.runs.stop), "t": layout.stops}
+        for name, entry in layout.policies.items():
+            axes = [*entry.fields, "run", "t"]
+            variables = {key: (axes[: x.ndim], x) for key, x in self._tables[name].items()}
+            datasets[name] = xr.Dataset(variables, entry.coordinates() | shared, layout.settings)
+        return Results(datasets, layout, provenance)

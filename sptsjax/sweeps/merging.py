@@ -1,0 +1,80 @@
+"""Whether a sweep may be added to a store, and the layout of the two together."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from sptsjax.sweeps.layout import Entry, Layout
+
+
+class Conflict(Exception):
+    """The message names the difference."""
+
+
+def merge(stored: Layout, asked: Layout) -> Layout:
+    """More runs, more values and more policies extend a store. Any other change conflicts."""
+    for name in stored.settings | asked.settings:
+        _require_equal(name, stored.settings.get(name), asked.settings.get(name))
+    both = stored.configurations, asked.configurations
+    _require_same_fixed("environment", "environment", asked.environment_fields, *both)
+
+    policies = dict(stored.policies)
+    for name, entry in asked.policies.items():
+        policies[name] = _merge_entry(name, stored, asked) if name in policies else entry
+        for key, _ in entry.points:
+            if key in both[0] and both[0][key]["code"] != both[1][key]["code"]:
+                raise Conflict(
+                    f"the code of policy {name!r} or of its environment has changed, "
+                    "or the version of sptsjax or JAX that traces it"
+                )
+    for entry in policies.values():
+        if entry.fields[: len(asked.environment_fields)] != asked.environment_fields:
+            _require_equal(
+                "the environment's swept fields", stored.environment_fields, asked.environment_fields
+            )
+    return asked._replace(
+        runs=range(min(stored.runs[0], asked.runs[0]), max(stored.runs.stop, asked.runs.stop)),
+        policies=policies,
+        configurations=both[0] | both[1],
+    )
+
+
+def _merge_entry(name: str, stored: Layout, asked: Layout) -> Entry:
+    old, new = stored.policies[name], asked.policies[name]
+    if {key for key, _ in old.points} <= {key for key, _ in new.points}:
+        return new
+    before = {key: stored.configurations[key] for key, _ in old.points}
+    after = {key: asked.configurations[key] for key, _ in new.points}
+    _require_same_fixed("policy", f"policy {name!r}", new.fields, before, after)
+    _require_equal(f"the swept fields of policy {name!r}", old.fields, new.fields)
+
+    points = {tuple(point.values): point for point in old.points}
+    for point in new.points:
+        known = points.setdefault(tuple(point.values), point)
+        for part in ("policy", "environment"):
+            pair = ({"": before[known.key]} if known.key in before else {}), {"": after[point.key]}
+            _require_same_fixed(part, f"the {part} of {name!r}", [], *pair)
+    return Entry(old.fields, list(points.values()))
+
+
+def _require_same_fixed(
+    part: str, where: str, swept: list[str], before: dict[str, Any], after: dict[str, Any]
+) -> None:
+    old, new = (_fixed(each[part] for each in side.values()) for side in (before, after))
+    for field in old:
+        if field in new and field not in swept:
+            _require_equal(f"{field} of {where}", old[field], new[field])
+
+
+def _fixed(descriptions: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The fields that have one value throughout."""
+    seen: dict[str, dict[str, Any]] = {}
+    for description in descriptions:
+        for field, value in description.items():
+            seen.setdefault(field, {})[json.dumps(value)] = value
+    return {field: values.popitem()[1] for field, values in seen.items() if len(values) == 1}
+
+
+def _require_equal(what: str, stored: Any, asked: Any) -> None:
+    if stored != asked:
+        raise Conflict(f"{what} is {stored!r} there, and {asked!r} now")

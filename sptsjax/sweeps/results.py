@@ -1,0 +1,87 @@
+"""Labelled results: one xarray Dataset for each named policy."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sptsjax import checks
+from sptsjax.sweeps.layout import Layout
+
+
+class Results(Mapping[str, xr.Dataset]):
+    """`results[name]` has a dimension for each swept field, then `run` and the round `t`.
+
+    regret      cumulative regret
+    error       |mu_hat - mu|_2
+    failed_at   the round at which a run went non-finite; 0 if it did not, -1 if not yet computed
+
+    The curves of a run that failed or is not yet computed are NaN.
+    """
+
+    def __init__(
+        self, datasets: dict[str, xr.Dataset], layout: Layout, provenance: list[dict[str, Any]]
+    ) -> None:
+        self._datasets, self.layout, self.provenance = datasets, layout, provenance
+        self.metric = layout.metric
+
+    def __getitem__(self, name: str) -> xr.Dataset:
+        if name not in self._datasets:
+            raise KeyError(f"there is no policy named {name!r}{checks.hint(name, self)}")
+        return self._datasets[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._datasets)
+
+    def __len__(self) -> int:
+        return len(self._datasets)
+
+    def __repr__(self) -> str:
+        lines = (f"  {name}: {dict(dataset.sizes)}" for name, dataset in self.items())
+        return "\n".join(["Results", *lines])
+
+    def fields(self, name: str) -> list[str]:
+        """The fields swept for this policy, the environment's first."""
+        return self.layout.policies[name].fields
+
+    def final(self, name: str) -> xr.DataArray:
+        """The metric at the horizon, for each configuration and run."""
+        return self[name][self.metric.name].isel(t=-1, drop=True).astype(float)
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each configuration: statistics of the final metric over its sound runs."""
+        frames = []
+        for name in self:
+            finals = pd.DataFrame(self.final(name).to_numpy().reshape(-1, self[name].sizes["run"]))
+            q25, median, q75 = finals.quantile([0.25, 0.5, 0.75], axis=1).to_numpy()
+            statistics = {
+                "runs": finals.count(axis=1),
+                "mean": finals.mean(axis=1),
+                "se": finals.sem(axis=1),
+                "median": median,
+                "q25": q25,
+                "q75": q75,
+            }
+            frames.append(self._labels(name).assign(**statistics))
+        return self._join(frames)
+
+    def failures(self) -> pd.DataFrame:
+        """One row for each run that went non-finite: its configuration, `run` and `failed_at`."""
+        frames = []
+        for name, dataset in self.items():
+            failed_at = dataset["failed_at"].to_numpy().reshape(-1, dataset.sizes["run"])
+            rows, runs = np.nonzero(failed_at > 0)
+            found = {"run": dataset["run"].to_numpy()[runs], "failed_at": failed_at[rows, runs]}
+            frames.append(self._labels(name).iloc[rows].assign(**found))
+        return self._join(frames)
+
+    def _labels(self, name: str) -> pd.DataFrame:
+        axes = {"policy": [name]} | {f: self[name][f].to_numpy() for f in self.fields(name)}
+        return pd.MultiIndex.from_product(axes.values(), names=list(axes)).to_frame(index=False)
+
+    def _join(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
+        table = pd.concat(frames, ignore_index=True)
+        labels = dict.fromkeys(["policy", *(field for name in self for field in self.fields(name))])
+        return table[[*labels, *(column for column in table if column not in labels)]]

@@ -1,0 +1,144 @@
+"""A sweep on disk. Every file is data, and is written whole or not at all.
+
+    manifest.json       the format version, the layout and the provenance
+    blocks/*.npz        one finished task each
+    checkpoints/*.npz   tasks that are under way
+"""
+
+import contextlib
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+
+from sptsjax.engine.tasks import Table, Task
+from sptsjax.errors import InputError
+from sptsjax.files import TEMPORARY, write_atomically
+from sptsjax.sweeps.layout import Layout
+from sptsjax.sweeps.merging import Conflict, merge
+
+FORMAT_VERSION = 1
+
+
+class Manifest(NamedTuple):
+    layout: Layout
+    provenance: list[dict[str, Any]]  # one entry for each command that added something
+
+
+class StoredBlock(NamedTuple):
+    task: Task
+    request: str  # a digest of what the command that computed it was asked for
+    table: Table
+
+
+class Store:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self._manifest = self.folder / "manifest.json"
+        self._blocks, self._checkpoints = self.folder / "blocks", self.folder / "checkpoints"
+
+    def read_manifest(self) -> Manifest:
+        if not self._manifest.is_file():
+            raise InputError(f"{self.folder} holds no sweep: it has no {self._manifest.name}")
+        try:
+            data = json.loads(self._manifest.read_bytes())
+            if (version := data["format_version"]) == FORMAT_VERSION:
+                return Manifest(Layout.from_json(data["layout"]), data["provenance"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._manifest} is not a sweep's manifest ({error!r})") from None
+        raise InputError(f"{self.folder} has format version {version}; upgrade sptsjax to open it")
+
+    def merged_with(self, layout: Layout) -> Manifest:
+        """What the manifest becomes when `layout` is added. This writes nothing."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"{self.folder} is a file; name a folder for the results")
+        if not self._manifest.exists():
+            if any(self._blocks.glob("*.npz")):
+                raise InputError(f"{self.folder} has blocks but no manifest; use another folder")
+            return Manifest(layout, [])
+        stored = self.read_manifest()
+        try:
+            return stored._replace(layout=merge(stored.layout, layout))
+        except Conflict as conflict:
+            raise InputError(
+                f"{self.folder} holds another sweep: {conflict}. "
+                "Undo the change, or use another folder"
+            ) from None
+
+    @contextlib.contextmanager
+    def writing(self, layout: Layout, provenance: dict[str, Any], process: int) -> Iterator[None]:
+        """Hold the store, as process number `process` of one command, and add `layout` to it."""
+        self.merged_with(layout)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.folder / f".process{process}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"another command is running a sweep in {self.folder}; wait for it, or stop it"
+            ) from None
+        try:
+            with filelock.FileLock(self.folder / ".manifest.lock"):
+                self._extend(layout, provenance)
+            yield
+            if process == 0:  # every task is done by now, so these were left by killed commands
+                for leftover in [*self.folder.rglob(f"*{TEMPORARY}"), *self._checkpoints.iterdir()]:
+                    if leftover.suffix == TEMPORARY or (self._blocks / leftover.name).exists():
+                        leftover.unlink(missing_ok=True)
+        finally:
+            lock.release()
+
+    def _extend(self, layout: Layout, provenance: dict[str, Any]) -> None:
+        merged, history = self.merged_with(layout)
+        if not history or provenance | {"date": None} != history[-1] | {"date": None}:
+            history = [*history, provenance]
+        data = {"format_version": FORMAT_VERSION, "provenance": history, "layout": merged.to_json()}
+        write_atomically(self._manifest, json.dumps(data).encode())
+        self._blocks.mkdir(exist_ok=True)
+        self._checkpoints.mkdir(exist_ok=True)
+
+    def blocks(self) -> Iterator[StoredBlock]:
+        for path in sorted(self._blocks.glob("*.npz")):
+            if block := self._read_block(path):
+                yield block
+
+    def block(self, task: Task) -> StoredBlock | None:
+        return self._read_block(self._blocks / f"{task.name}.npz")
+
+    def _read_block(self, path: Path) -> StoredBlock | None:
+        if (arrays := _read(path)) is None:
+            return None
+        task = Task(tuple(arrays.pop("configurations").tolist()), range(*arrays.pop("runs")))
+        return StoredBlock(task, str(arrays.pop("request")), arrays)
+
+    def save_block(self, block: StoredBlock) -> None:
+        (configurations, runs), name = block.task, f"{block.task.name}.npz"
+        header = {"configurations": configurations, "runs": [runs.start, runs.stop]}
+        _write(self._blocks / name, block.table | header | {"request": block.request})
+        (self._checkpoints / name).unlink(missing_ok=True)
+
+    def checkpoint(self, task: Task) -> dict[str, np.ndarray] | None:
+        return _read(self._checkpoints / f"{task.name}.npz")
+
+    def save_checkpoint(self, task: Task, arrays: dict[str, Any]) -> None:
+        _write(self._checkpoints / f"{task.name}.npz", arrays)
+
+
+def _write(path: Path, arrays: dict[str, Any]) -> None:
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    write_atomically(path, content.getbuffer())
+
+
+def _read(path: Path) -> dict[str, np.ndarray] | None:
+    """A file that is absent or fails its checksum counts as not yet computed."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+        return None

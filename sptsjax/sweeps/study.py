@@ -1,0 +1,113 @@
+"""A study: a sweep's arguments, checked and expanded into configurations."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sptsjax import checks
+from sptsjax import round as one
+from sptsjax.engine.simulator import Simulator
+from sptsjax.engine.tasks import Runner
+from sptsjax.errors import InputError
+from sptsjax.sweeps.description import describe, digest
+from sptsjax.sweeps.grids import Grid, as_grid, check_size
+from sptsjax.sweeps.layout import Entry, Layout, Point
+
+# Results give these names to their own axes and columns.
+RESERVED = {"policy", "run", "runs", "t", "mean", "se", "median", "q25", "q75", "failed_at"}
+
+
+class Study(NamedTuple):
+    layout: Layout
+    runner: Runner
+    components: dict[str, tuple[Any, Any]]  # each configuration's (policy, env), by id
+
+
+def make_study(
+    policies: Any,
+    env: Any,
+    *,
+    runs: int | range,
+    horizon: int,
+    seed: int = 0,
+    records: int = 200,
+    dtype: Any = None,
+) -> Study:
+    """Check the arguments of `sweep`. Nothing is compiled yet."""
+    named, environments = _named(policies), as_grid(env)
+    check_size(len(environments) * sum(map(len, named.values())))
+    numbers, stops, dtype = _run_numbers(runs), recorded_rounds(horizon, records), _dtype(dtype)
+    one.seed_words(seed)
+
+    worlds = [(labels, world, describe(world)) for labels, world in environments]
+    components: dict[str, tuple[Any, Any]] = {}
+    descriptions, entries = {}, {}
+    shared = RESERVED.union(*(members.axes for members in named.values()))
+    rename = {axis: f"environment.{axis}" if axis in shared else axis for axis in environments.axes}
+    for name, members in named.items():
+        own = [f"policy.{axis}" if axis in RESERVED else axis for axis in members.axes]
+        players = [(labels, policy, describe(policy)) for labels, policy in members]
+        points = []
+        for world_labels, world, world_fields in worlds:
+            for labels, policy, fields in players:
+                one.check_pair(policy, world)
+                description = {"policy": fields, "environment": world_fields}
+                key = _unique_key(description, (policy, world), components)
+                components[key], descriptions[key] = (policy, world), description
+                points.append(Point(key, [*world_labels.values(), *labels.values()]))
+        entries[name] = Entry([*rename.values(), *own], points)
+
+    runner = Simulator(components, stops, seed, dtype)
+    layout = Layout(
+        settings={"seed": int(seed), "horizon": int(horizon), "records": len(stops), "dtype": dtype},
+        runs=numbers,
+        stops=runner.stops.tolist(),
+        metric=runner.metric,
+        variables=runner.variables,
+        environment_fields=list(rename.values()),
+        policies=entries,
+        configurations={key: descriptions[key] | {"code": runner.code(key)} for key in components},
+    )
+    return Study(layout, runner, components)
+
+
+def recorded_rounds(horizon: int, records: int) -> np.ndarray:
+    """`records` evenly spaced rounds that end at the horizon, or every round if there are fewer."""
+    horizon = checks.integer("horizon", horizon, 1, checks.MAX_HORIZON)
+    records = min(checks.integer("records", records, 1, checks.MAX_RECORDS), horizon)
+    return np.arange(1, records + 1, dtype=np.int64) * horizon // records
+
+
+def _unique_key(description: Any, pair: Any, taken: dict[str, Any]) -> str:
+    """Two closures can share a name and differ in what they compute; they must not share a key."""
+    key = digest(description)
+    while key in taken and jax.tree.structure(taken[key]) != jax.tree.structure(pair):
+        key = digest(key)
+    return key
+
+
+def _named(policies: Any) -> dict[str, Grid]:
+    if not isinstance(policies, Mapping):
+        members = as_grid(policies)
+        return {type(next(iter(members))[1]).__name__: members}
+    if not policies or not all(isinstance(name, str) and name for name in policies):
+        raise InputError('policies must map names to policies, as in {"semi": SemiparametricTS()}')
+    return {name: as_grid(members) for name, members in policies.items()}
+
+
+def _run_numbers(runs: int | range) -> range:
+    if not isinstance(runs, range):
+        return range(checks.integer("runs", runs, 1, checks.MAX_RUNS))
+    if not runs or runs.step != 1 or runs.start < 0 or runs.stop > checks.MAX_RUNS:
+        raise InputError(f"runs must be consecutive, from 0 to {checks.MAX_RUNS:,}, not {runs}")
+    return runs
+
+
+def _dtype(dtype: Any) -> str:
+    if dtype is None:
+        return "float64" if jax.enable_x64.value else "float32"
+    name = getattr(dtype, "__name__", str(dtype))
+    checks.choice("dtype", name, ["float32", "float64"])
+    return name
