@@ -22,3 +22,11 @@ from .sweeps.api import load as load
 from .sweeps.api import sweep as sweep
 from .sweeps.grids import grid as grid
 from .sweeps.results import Results as Results
+from . import testing as testing
+from . import theory as theory
+from . import plots as plots
+from .theory.auditing import audit as audit
+from .tuning.search import tune as tune
+from .reporting.page import report as report
+from .logs.source import Log as Log
+from .logs.estimators import evaluate as evaluate

@@ -7,7 +7,7 @@ from jax import Array
 from sptsjax import checks
 from sptsjax.policies import thompson
 from sptsjax.policies.centred import CentredPolicy
-from sptsjax.policies.choice import Decision, draw, greedy
+from sptsjax.policies.choice import Decision, draw
 from sptsjax.policies.regression import State, whiten
 
 
@@ -34,17 +34,15 @@ class ActionCenteredTS(CentredPolicy):
         checks.number("p_max - p_min", self.p_max - self.p_min, 0)
 
     def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
-        candidate_key, arm_key, mu_key = jax.random.split(key, 3)
+        candidate_key, arm_key = jax.random.split(key)
         arms = jnp.arange(len(contexts))
         others = available & (arms > 0)
-        means, white = whiten(state, contexts)
-        means, white = means - means[0], white - white[0]
         candidate = arms[-1]
         if len(arms) > 2:
-            scores = thompson.sample_scores(mu_key, means, white, self.v)
-            candidate = draw(candidate_key, greedy(scores, others)).arm
+            candidate = thompson.sample_arm(candidate_key, state, contexts, self.v, others)
 
-        p = thompson.prob_positive(means[candidate], white[candidate], self.v)
+        (mean,), (white,) = whiten(state, (contexts[candidate] - contexts[0])[None])
+        p = thompson.prob_positive(mean, white, self.v)
         p = jnp.where(available[0], jnp.clip(p, self.p_min, self.p_max), 1)
         p = jnp.where(others.any(), p, 0)
         return draw(arm_key, p * (arms == candidate) + (1 - p) * (available & (arms == 0)))

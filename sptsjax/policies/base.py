@@ -26,6 +26,11 @@ class Policy(Component):
     _: KW_ONLY
     ridge: float = 1.0
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "choose" in vars(cls) and "pick" not in vars(cls):
+            cls.pick = Policy.pick  # type: ignore[method-assign]  # a parent's would disagree
+
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.number("ridge", self.ridge, 0, strict=True)
@@ -37,6 +42,14 @@ class Policy(Component):
     def choose(self, key: Array, state: Any, contexts: Array, available: Array) -> Decision:
         """Pick an arm. Unavailable arms have zero contexts and must get probability zero."""
         raise NotImplementedError(f"{type(self).__name__} must define choose")
+
+    def pick(self, key: Array, state: Any, contexts: Array, available: Array) -> Array:
+        """The arm alone. Replay calls this on every event, and `choose` only on a match.
+
+        Override it where an arm can be drawn from pi without computing pi. `choose` with the same
+        key must then return an unbiased estimate of pi that is independent of that arm.
+        """
+        return self.choose(key, state, contexts, available).arm
 
     def learn(self, state: Any, contexts: Array, decision: Decision, reward: Array) -> Any:
         """The state after `reward`."""

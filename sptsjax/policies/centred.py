@@ -35,8 +35,9 @@ class CentredPolicy(Policy):
         arm, probs = decision
         means, _ = regression.whiten(state, contexts)
         # A masked arm's context may hold anything, even NaN.
-        means = jnp.where(probs > 0, means, 0)
-        contexts = jnp.where(probs[:, None] > 0, contexts, 0)
+        in_play = (probs > 0) | (jnp.arange(len(probs)) == arm)
+        means = jnp.where(in_play, means, 0)
+        contexts = jnp.where(in_play[:, None], contexts, 0)
         expected = probs @ means
 
         baseline = self._baseline()

@@ -5,7 +5,7 @@ from jax import Array
 
 from sptsjax import checks
 from sptsjax.policies import thompson
-from sptsjax.policies.choice import Decision, draw, greedy
+from sptsjax.policies.choice import Decision, draw
 from sptsjax.policies.linear import LinearPolicy
 from sptsjax.policies.regression import State, whiten
 
@@ -25,10 +25,12 @@ class LinearTS(LinearPolicy):
         checks.number("draws", self.draws, 4, thompson.MAX_DRAWS)
 
     def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
-        pi_key, arm_key, mu_key = jax.random.split(key, 3)
+        pi_key, arm_key = jax.random.split(key)
         means, white = whiten(state, self.features(contexts))
         pi = thompson.arm_probabilities(pi_key, means, white, self.v, available, self.draws)
         if len(contexts) == 2:
             return draw(arm_key, pi)
-        scores = thompson.sample_scores(mu_key, means, white, self.v)
-        return Decision(draw(arm_key, greedy(scores, available)).arm, pi)
+        return Decision(self.pick(key, state, contexts, available), pi)
+
+    def pick(self, key: Array, state: State, contexts: Array, available: Array) -> Array:
+        return thompson.sample_arm(key, state, self.features(contexts), self.v, available)

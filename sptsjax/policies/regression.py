@@ -55,8 +55,8 @@ def whiten(state: State, rows: Array) -> tuple[Array, Array]:
     return (white[1:] * white[0]).sum(1), white[1:]
 
 
-def solve(state: State) -> Array:
-    """mu_hat = B^-1 y."""
+def solve(state: State, shift: Array | float = 0.0) -> Array:
+    """mu_hat = B^-1 y. With shift = v z, mu_tilde = L^-T (L^-1 y + v z)."""
     L = factor(state)
     white = lax.linalg.triangular_solve(L, state.y[None], lower=True, transpose_a=True)
-    return lax.linalg.triangular_solve(L, white, lower=True)[0]
+    return lax.linalg.triangular_solve(L, white + shift, lower=True)[0]

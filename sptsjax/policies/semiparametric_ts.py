@@ -35,6 +35,9 @@ class SemiparametricTS(CentredPolicy):
         pi = thompson.arm_probabilities(pi_key, means, white, self.v, available, self.draws)
         return draw(arm_key, pi)
 
+    def pick(self, key: Array, state: State, contexts: Array, available: Array) -> Array:
+        return thompson.sample_arm(key, state, contexts, self.v, available)
+
     def increments(self, centred: Array, decision: Decision, excess: Array) -> tuple[Array, Array]:
         weights = decision.probs + (jnp.arange(len(centred)) == decision.arm)
         return (centred.T * weights) @ centred, 2 * excess * centred[decision.arm]

@@ -1,7 +1,7 @@
 """Thompson sampling's draw, and the probability pi with which it plays each arm.
 
-All functions take the arms as `whiten` returns them. With z standard normal, arm i's score under
-mu_tilde ~ N(mu_hat, v^2 B^-1) is means[i] + v white[i].z.
+`means` and `white` are the arms as `whiten` returns them. For z standard normal, arm i's score
+under mu_tilde ~ N(mu_hat, v^2 B^-1) is means[i] + v white[i].z.
 """
 
 import functools
@@ -12,16 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sptsjax.policies.choice import greedy
+from sptsjax.policies.choice import draw, greedy
+from sptsjax.policies.regression import State, solve
 
 DEFAULT_DRAWS = 64
 MAX_DRAWS = 1_000_000
 
 
-def sample_scores(key: Array, means: Array, white: Array, v: float) -> Array:
-    """b_i.mu_tilde for one draw of mu_tilde."""
-    z = jax.random.normal(key, white.shape[1:], jnp.float32)
-    return means + v * (white * z).sum(1)
+def sample_arm(key: Array, state: State, contexts: Array, v: float, available: Array) -> Array:
+    """The available arm that tops b_i.mu_tilde, for one draw of mu_tilde."""
+    # Splitting off the last two keeps these draws apart from any that a caller makes from `key`.
+    *_, tie_key, mu_key = jax.random.split(key, 4)
+    mu_tilde = solve(state, v * jax.random.normal(mu_key, state.y.shape, jnp.float32))
+    return draw(tie_key, greedy((contexts * mu_tilde).sum(1), available)).arm
 
 
 def prob_positive(mean: Array, white: Array, v: float) -> Array:

@@ -1,6 +1,7 @@
 """Labelled results: one xarray Dataset for each named policy."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,12 @@ class Results(Mapping[str, xr.Dataset]):
             found = {"run": dataset["run"].to_numpy()[runs], "failed_at": failed_at[rows, runs]}
             frames.append(self._labels(name).iloc[rows].assign(**found))
         return self._join(frames)
+
+    def export(self, path: str | Path) -> None:
+        """Write every recorded value to a .csv, .parquet or .nc file."""
+        from sptsjax.sweeps.export import export
+
+        export(self, Path(path))
 
     def _labels(self, name: str) -> pd.DataFrame:
         axes = {"policy": [name]} | {f: self[name][f].to_numpy() for f in self.fields(name)}

@@ -1,0 +1,5 @@
+import sys
+
+from sptsjax.cli import main
+
+sys.exit(main())
