@@ -37,7 +37,9 @@ def compiled(identity: Any, devices: Sequence[Any], build: Callable[[], Any]) ->
         if len(_in_memory) >= PROGRAMS_IN_MEMORY:
             del _in_memory[next(iter(_in_memory))]
         folder = os.environ.get("SPTSJAX_CACHE", platformdirs.user_cache_dir("sptsjax"))
-        _in_memory[name] = _on_disk(Path(folder, f"{name}.xla"), devices, build) if folder else build()
+        _in_memory[name] = (
+            _on_disk(Path(folder, f"{name}.xla"), devices, build) if folder else build()
+        )
     return _in_memory[name]
 
 

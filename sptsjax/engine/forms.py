@@ -70,7 +70,12 @@ class ScalarForm:
         self.t = graph.variable(np.int32)
         run = jax.tree.map(lambda like: variables(graph, like), run_shapes(signature))
         after, record = rewrite(
-            graph, functools.partial(trace_round, signature), self.settings, self.words, run, cell(self.t)
+            graph,
+            functools.partial(trace_round, signature),
+            self.settings,
+            self.words,
+            run,
+            cell(self.t),
         )
         self.recorded = nodes_of(record)
 

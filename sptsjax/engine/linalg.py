@@ -38,7 +38,13 @@ def cholesky(matrix: Cells, **_: Any) -> Cells:
 
 
 def triangular_solve(
-    a: Cells, b: Cells, left_side: bool, lower: bool, transpose_a: bool, unit_diagonal: bool, **_: Any
+    a: Cells,
+    b: Cells,
+    left_side: bool,
+    lower: bool,
+    transpose_a: bool,
+    unit_diagonal: bool,
+    **_: Any,
 ) -> Cells:
     _require_matrix(a)
     if transpose_a == left_side:  # x a = b is a^T x^T = b^T

@@ -128,7 +128,13 @@ class Program:
 
 
 def _advance(
-    form: Form, block: Block, settings: Arrays, keys: Array, state: Arrays, stops: Array, count: Array
+    form: Form,
+    block: Block,
+    settings: Arrays,
+    keys: Array,
+    state: Arrays,
+    stops: Array,
+    count: Array,
 ) -> tuple[Arrays, one.Record]:
     stepper = form.prepare(settings, keys, block)
 

@@ -103,7 +103,9 @@ def _bitcast(cells: Cells, graph: Graph, dtype: Any, out_shape: Any, **_: Any) -
     return each(functools.partial(graph.apply, "bitcast", dtype=dtype), cells)
 
 
-def _broadcast(cells: Cells, shape: Any, broadcast_dimensions: Any, graph: Graph, **_: Any) -> Cells:
+def _broadcast(
+    cells: Cells, shape: Any, broadcast_dimensions: Any, graph: Graph, **_: Any
+) -> Cells:
     graph.admit(np.prod(shape, dtype=int))
     new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
     return np.broadcast_to(np.expand_dims(cells, new_axes), shape)

@@ -75,7 +75,9 @@ def fingerprint(function: Callable[..., Any], *shapes: Any) -> str:
     for constant in _constants(traced):
         if not checks.is_traced(constant):
             is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
-            digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
     return digest.hexdigest()[:16]
 
 

@@ -43,7 +43,11 @@ class Simulator:
     ) -> None:
         self.configurations, self.stops, self.seed, self.dtype = configurations, stops, seed, dtype
         curve = Variable(dtype, is_curve=True, missing=math.nan)
-        self.variables = {"regret": curve, "error": curve, "failed_at": Variable("int32", False, -1)}
+        self.variables = {
+            "regret": curve,
+            "error": curve,
+            "failed_at": Variable("int32", False, -1),
+        }
         self.devices = jax.local_devices()
         self.platform = self.devices[0].platform
         # On an accelerator, one worker stores its results while the other's block runs.

@@ -30,7 +30,9 @@ def merge(stored: Layout, asked: Layout) -> Layout:
     for entry in policies.values():
         if entry.fields[: len(asked.environment_fields)] != asked.environment_fields:
             _require_equal(
-                "the environment's swept fields", stored.environment_fields, asked.environment_fields
+                "the environment's swept fields",
+                stored.environment_fields,
+                asked.environment_fields,
             )
     return asked._replace(
         runs=range(min(stored.runs[0], asked.runs[0]), max(stored.runs.stop, asked.runs.stop)),

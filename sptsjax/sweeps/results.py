@@ -78,6 +78,12 @@ class Results(Mapping[str, xr.Dataset]):
             frames.append(self._labels(name).iloc[rows].assign(**found))
         return self._join(frames)
 
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """The median curves with their quartiles; see `sptsjax.plots.curves`."""
+        from sptsjax import plots
+
+        return plots.curves(self, ax=ax, **options)
+
     def export(self, path: str | Path) -> None:
         """Write every recorded value to a .csv, .parquet or .nc file."""
         from sptsjax.sweeps.export import export

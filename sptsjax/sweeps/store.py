@@ -1,8 +1,8 @@
 """A sweep on disk. Every file is data, and is written whole or not at all.
 
-    manifest.json       the format version, the layout and the provenance
-    blocks/*.npz        one finished task each
-    checkpoints/*.npz   tasks that are under way
+manifest.json       the format version, the layout and the provenance
+blocks/*.npz        one finished task each
+checkpoints/*.npz   tasks that are under way
 """
 
 import contextlib

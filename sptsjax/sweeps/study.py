@@ -61,7 +61,12 @@ def make_study(
 
     runner = Simulator(components, stops, seed, dtype)
     layout = Layout(
-        settings={"seed": int(seed), "horizon": int(horizon), "records": len(stops), "dtype": dtype},
+        settings={
+            "seed": int(seed),
+            "horizon": int(horizon),
+            "records": len(stops),
+            "dtype": dtype,
+        },
         runs=numbers,
         stops=runner.stops.tolist(),
         metric=runner.metric,
