@@ -1,25 +1,15 @@
 """Context generators. They draw in float32, so float64 runs meet the same contexts."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from sptsjax import checks
 from sptsjax.component import Component
+from sptsjax.environments.sampling import in_ball, on_sphere, open_uniform
 from sptsjax.errors import InputError
-
-
-def on_sphere(key: Array, shape: tuple[int, ...]) -> Array:
-    """Points uniform on the unit sphere of the last axis."""
-    x = jax.random.normal(key, shape, jnp.float32)
-    return x * lax.rsqrt((x * x).sum(-1, keepdims=True))
-
-
-def in_ball(key: Array, shape: tuple[int, ...]) -> Array:
-    """Points uniform in the unit ball of the last axis."""
-    direction_key, radius_key = jax.random.split(key)
-    volume = 1 - jax.random.uniform(radius_key, (*shape[:-1], 1), jnp.float32)
-    return on_sphere(direction_key, shape) * jnp.exp(jnp.log(volume) / shape[-1])
 
 
 class RandomContexts(Component):
@@ -49,3 +39,69 @@ class Blocks(RandomContexts):
         blocks = in_ball(key, (self.arms - 1, self.dim // (self.arms - 1)))
         own_block = jnp.eye(self.arms, self.arms - 1, -1, dtype=bool)
         return jnp.where(own_block[:, :, None], blocks, 0).reshape(self.arms, self.dim)
+
+
+class Ball(RandomContexts):
+    """Each context is uniform in the unit ball."""
+
+    def __call__(self, key: Array, t: Array) -> Array:
+        return in_ball(key, (self.arms, self.dim))
+
+
+class Sphere(RandomContexts):
+    """Each context is uniform on the unit sphere."""
+
+    def __call__(self, key: Array, t: Array) -> Array:
+        return on_sphere(key, (self.arms, self.dim))
+
+
+class GaussianContexts(RandomContexts):
+    """Each context is N(0, sd^2 I)."""
+
+    sd: float = 1.0
+
+    def validate(self) -> None:
+        super().validate()
+        checks.number("sd", self.sd, 0)
+
+    def __call__(self, key: Array, t: Array) -> Array:
+        return self.sd * jax.random.normal(key, (self.arms, self.dim), jnp.float32)
+
+
+class Simplex(RandomContexts):
+    """Each context is uniform on the simplex: its entries are positive and sum to 1."""
+
+    def __call__(self, key: Array, t: Array) -> Array:
+        # Normalised exponentials are Dirichlet(1, ..., 1), with no rejection loop.
+        logs = jnp.log(open_uniform(key, (self.arms, self.dim)))
+        return logs * (1 / logs.sum(1, keepdims=True))
+
+
+class FixedArms(Component):
+    """The same contexts in every round: `rows`, of shape (arms, dim)."""
+
+    rows: Any
+
+    def validate(self) -> None:
+        self._set("rows", checks.array("rows", self.rows, "arms", "dim"))
+        checks.number("the number of rows", len(self.rows), 2, checks.MAX_ARMS)
+        checks.number("the length of a row", self.rows.shape[1], 1, checks.MAX_DIM)
+
+    def __call__(self, key: Array, t: Array) -> Array:
+        return jnp.asarray(self.rows)
+
+
+class Resampled(Component):
+    """Each of `arms` contexts is one of `rows` (count, dim), drawn with replacement."""
+
+    rows: Any
+    arms: int
+
+    def validate(self) -> None:
+        self._set("rows", checks.array("rows", self.rows, "count", "dim"))
+        checks.number("arms", self.arms, 2, checks.MAX_ARMS)
+        checks.number("the length of a row", self.rows.shape[1], 1, checks.MAX_DIM)
+
+    def __call__(self, key: Array, t: Array) -> Array:
+        chosen = jax.random.randint(key, (self.arms,), 0, len(self.rows), jnp.int32)
+        return jnp.asarray(self.rows)[chosen]

@@ -1,0 +1,21 @@
+"""Epsilon-greedy play on a ridge regression."""
+
+from jax import Array
+
+from sptsjax import checks
+from sptsjax.policies.choice import Decision, draw, greedy, uniform_over
+from sptsjax.policies.linear import LinearPolicy
+from sptsjax.policies.regression import State, solve
+
+
+class EpsilonGreedy(LinearPolicy):
+    """With probability epsilon play an arm uniformly, and otherwise argmax b_i.mu_hat."""
+
+    epsilon: float = 0.05
+
+    def validate(self) -> None:
+        checks.number("epsilon", self.epsilon, 0, 1)
+
+    def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
+        best = greedy((self.features(contexts) * solve(state)).sum(1), available)
+        return draw(key, (1 - self.epsilon) * best + self.epsilon * uniform_over(available))
