@@ -1,0 +1,1 @@
+"""Choosing each policy's settings on some runs, and comparing the policies on others."""

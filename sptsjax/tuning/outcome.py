@@ -1,0 +1,206 @@
+"""What tuning found: the choices, and how they did on runs that had no part in choosing them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sptsjax import checks
+from sptsjax.sweeps.api import load
+from sptsjax.sweeps.export import write_csv
+from sptsjax.sweeps.grids import Labels
+from sptsjax.sweeps.results import Results
+from sptsjax.tuning.comparison import compare
+from sptsjax.tuning.selection import Choice, choose, edges, points
+
+SEARCH_FOLDER = "tuning"  # within the store, for a search on another source
+# With 100 clicks a click rate is known to a fifth of itself, and policies differ by less.
+FEWEST_MATCHES, FEWEST_CLICKS = 1000, 100
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    """Each policy's chosen settings, for each point of the environment.
+
+    search    the runs that the choices were made on
+    results   the fresh runs; after `tune`, only the chosen configurations have any
+    choices   each has a `policy`, an `environment` and the chosen `settings`
+    """
+
+    search: Results
+    results: Results
+    choices: list[Choice]
+
+    @classmethod
+    def split(cls, results: Results) -> Self:
+        """Tune on a plain sweep: choose on every other run, and report on the rest.
+
+        A sweep that leaves nothing to choose reports on all its runs, and one that `tune` made
+        is split as `tune` split it.
+        """
+        plan, runs = _plan(results), results.layout.runs
+        if plan and runs.start == 0 and runs.stop > plan["stages"][-1]:
+            return cls.planned(results, results, plan)
+        if len(runs) == 1 or not any(_has_rivals(results, name) for name in results):
+            return cls(results, results, choose(results, [len(runs)]))
+        search = _part(results, runs[::2])
+        return cls(search, _part(results, runs[1::2]), choose(search, [len(runs[::2])]))
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """The tuning of a stored sweep, whether `tune` or `sweep` made it, finished or not."""
+        results = load(folder)
+        if (plan := _plan(results)) and plan["elsewhere"]:
+            return cls.planned(load(Path(folder, SEARCH_FOLDER)), results, plan)
+        return cls.split(results)
+
+    @classmethod
+    def planned(cls, search: Results, results: Results, plan: dict[str, Any]) -> Self:
+        """The outcome of the search that `plan` describes."""
+        used = plan["stages"][-1]
+        search = _part(search, range(used))
+        results = _part(results, range(used, used + plan["runs"]))
+        found = {
+            (choice.policy, *choice.environment.values()): choice.settings
+            for choice in choose(search, plan["stages"])
+        }
+        choices = [
+            Choice(name, world, found[place])
+            for name in results
+            for world in points(results, name, results.layout.environment_fields)
+            if (place := (name, *(world[f] for f in search.layout.environment_fields))) in found
+        ]
+        return cls(search, results, choices)
+
+    def __repr__(self) -> str:
+        return self.ranking().to_string(index=False, na_rep="", float_format="{:.4g}".format)
+
+    def environments(self) -> list[Labels]:
+        """The points of the environment's grid; `[{}]` if it has none."""
+        return list({tuple(c.environment.values()): c.environment for c in self.choices}.values())
+
+    def fresh(self, choice: Choice) -> xr.Dataset:
+        """The fresh runs of one choice."""
+        return self.results[choice.policy].sel(choice.labels)
+
+    def ranking(self, against: str | None = None) -> pd.DataFrame:
+        """One row for each choice, best first in each environment, from the fresh runs alone.
+
+        `difference` is the mean of this policy's result minus the best one's (or `against`'s) in
+        the same run. Its 95% intervals hold together for all the policies of an environment.
+        `at_edge` names the chosen values that are the first or the last of their grid.
+        """
+        if against is not None:
+            checks.choice("against", against, self.results)
+        metric, frames = self.results.metric, []
+        summary = self.results.summary().iloc[self._rows(self.results)]
+        for world in self.environments():
+            here = [i for i, choice in enumerate(self.choices) if choice.environment == world]
+            choices = [self.choices[i] for i in here]
+            ends = {c.policy: self.fresh(c).isel(t=-1) for c in choices}
+            finals = pd.DataFrame({n: x[metric.name].to_numpy() for n, x in ends.items()})
+            finals = finals.astype(float).reindex(columns=list(self.results))
+            table = summary.iloc[here].assign(
+                at_edge=[", ".join(edges(self.search, choice)) for choice in choices],
+                failed_runs=[int((x["failed_at"] > 0).sum()) for x in ends.values()],
+            )
+            compared = compare(finals, metric.lower_is_better, against)
+            frames.append(table.join(compared, on="policy").sort_values("place", kind="stable"))
+        table = pd.concat(frames, ignore_index=True)
+        if self.scarcity():
+            table["verdict"] = "too little data"
+        first, last = [*self.results.layout.environment_fields, "place"], ["at_edge", "failed_runs"]
+        return table[[*first, *table.columns.drop(first + last), *last]]
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each configuration: a chosen one's fresh runs, and any other's search."""
+        searched = self.search.summary().assign(measured_on="tuning runs")
+        fresh = self.results.summary().assign(measured_on="fresh runs")
+        fresh = fresh.iloc[self._rows(self.results)]
+        fresh.index = pd.Index(self._rows(self.search))
+        table = pd.concat([fresh, searched.drop(fresh.index.unique())])
+        return table.sort_index(kind="stable").reset_index(drop=True)
+
+    def scarcity(self) -> str | None:
+        """Why a log is too small to rank policies on, if it is."""
+        ends = [self.fresh(choice).isel(t=-1) for choice in self.choices]
+        ends = [x.isel(run=x["failed_at"] == 0) for x in ends if "matched" in x]
+        if not (ends := [x for x in ends if x.sizes["run"]]):
+            return None
+        metric = self.results.metric.name
+        matches = min(float(x["matched"].mean()) for x in ends)
+        clicks = min(abs(float((x["matched"] * x[metric].fillna(0)).mean())) for x in ends)
+        if matches >= FEWEST_MATCHES and clicks >= FEWEST_CLICKS:
+            return None
+        return (
+            f"This log is too small to rank policies: one has only {matches:,.0f} matched events "
+            f"a run, and one only {clicks:,.1f} clicks. Each needs at least {FEWEST_MATCHES:,} "
+            f"matches and {FEWEST_CLICKS} clicks. More runs do not help, as they replay the same log."
+        )
+
+    def cautions(self) -> list[str]:
+        """What a reader of the ranking must know, in sentences."""
+        found = [scarcity] if (scarcity := self.scarcity()) else []
+        for choice in self.choices:
+            who = f"{choice.policy} ({phrase(choice.labels)})" if choice.labels else choice.policy
+            if at_edge := edges(self.search, choice):
+                found.append(
+                    f"{who} did best at the {' and '.join(at_edge)} tried; widen the grid."
+                )
+            if failed := int((self.fresh(choice)["failed_at"] > 0).sum()):
+                found.append(f"{who} failed in {failed:,} fresh runs, which its figures leave out.")
+        return found
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """The chosen configurations' curves; see `sptsjax.plots.curves`."""
+        from sptsjax import plots
+
+        return plots.curves(self, ax=ax, **options)
+
+    def write(self, folder: str | Path) -> None:
+        """Write ranking.csv and summary.csv."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        write_csv(self.ranking(), Path(folder, "ranking.csv"))
+        write_csv(self.summary(), Path(folder, "summary.csv"))
+
+    def _rows(self, results: Results) -> list[int]:
+        """Where each choice is in `results.summary()`."""
+        everything = [
+            (name, *labels.values())
+            for name in results
+            for labels in points(results, name, results.fields(name))
+        ]
+        row = {configuration: index for index, configuration in enumerate(everything)}
+        return [
+            row[c.policy, *(c.labels[field] for field in results.fields(c.policy))]
+            for c in self.choices
+        ]
+
+
+def phrase(labels: Labels) -> str:
+    return ", ".join(
+        f"{field} = {value:.4g}" if isinstance(value, float) else f"{field} = {value}"
+        for field, value in labels.items()
+    )
+
+
+def _plan(results: Results) -> dict[str, Any] | None:
+    return results.provenance[-1].get("tuning") if results.provenance else None
+
+
+def _has_rivals(results: Results, name: str) -> bool:
+    """Whether more than one of the policy's settings has results in some environment."""
+    begun = (results[name]["failed_at"] >= 0).any("run").to_numpy()
+    own_axes = range(len(results.layout.environment_fields), begun.ndim)
+    return bool(np.any(begun.sum(tuple(own_axes)) > 1))
+
+
+def _part(results: Results, runs: range) -> Results:
+    """A view of some runs."""
+    offset = results.layout.runs.start
+    part = slice(runs.start - offset, runs.stop - offset, runs.step)
+    datasets = {name: dataset.isel(run=part) for name, dataset in results.items()}
+    return Results(datasets, results.layout._replace(runs=runs), results.provenance)
