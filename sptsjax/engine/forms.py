@@ -14,18 +14,17 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from sptsjax import checks
 from sptsjax import round as one
 from sptsjax.engine.fusion import CPU_OPTIONS
 from sptsjax.engine.graph import Graph, Unsupported, ancestors, cell, invariants
 from sptsjax.engine.kernels import Block, Lanes, compute
+from sptsjax.engine.launches import Arrays, Draws, Pairing, play_drawing_ahead
 from sptsjax.engine.rewrite import nodes_of, rewrite, variables
 from sptsjax.engine.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
 from sptsjax.engine.signature import Signature
-
-Arrays = list[Array]
 
 SCALAR_LIMIT = 60_000  # operations; this many take about 20 s to compile
 
@@ -43,18 +42,18 @@ def run_shapes(signature: Signature) -> one.Run:
 
 
 class Stepper(NamedTuple):
-    play: Callable[[Arrays, Array], Arrays]
-    record: Callable[[Arrays, Array], one.Record]
+    play: Callable[[Arrays, Array, Array], Arrays]  # (state, first round, last round)
+    record: Callable[[Arrays, Array], one.Record]  # (state, round)
 
 
 class Form(Protocol):
     cpu_options: dict[str, Any]  # for the compiler
 
-    def pack(self, run: one.Run) -> Arrays:
+    def pack(self, run: one.Run, block: Block) -> Arrays:
         """The state, from a `Run` whose leaves begin with the axes (values, runs)."""
 
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
-        """Compute what no round changes, and return the functions of (state, t)."""
+        """Compute what no round changes, and return the functions that use it."""
 
 
 class ScalarForm:
@@ -92,9 +91,10 @@ class ScalarForm:
         self.next_state = [successor[node] for node in self.state]
         self.operations = len(needed)
 
-    def pack(self, run: one.Run) -> Arrays:
+    def pack(self, run: one.Run, block: Block) -> Arrays:
         entries = [(x, at) for x in jax.tree.leaves(run) for at in np.ndindex(x.shape[2:])]
-        return [x[:, :, *at] for (x, at), kept in zip(entries, self.kept) if kept]
+        state = [x[:, :, *at] for (x, at), kept in zip(entries, self.kept) if kept]
+        return Pairing(self.state, block.platform).pair(state)
 
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
         inputs = {node: Lanes(BY_RUN, keys[None, :, i]) for i, node in enumerate(self.words)}
@@ -104,15 +104,34 @@ class ScalarForm:
         fixed = invariants(self.next_state + self.recorded, [*self.state, self.t])
         given = dict(zip(fixed, compute(fixed, inputs, block)))
 
-        def evaluate(outputs: Any, state: Arrays, t: Array) -> Arrays:
-            now = {node: Lanes(BY_LANE, array) for node, array in zip(self.state, state)}
-            now[self.t] = Lanes(SHARED, t.reshape(1, 1))
-            return [block.widen(lanes, BY_LANE) for lanes in compute(outputs, given | now, block)]
+        pairing = Pairing(self.state, block.platform)
 
-        return Stepper(
-            lambda state, t: evaluate(self.next_state, state, t),
-            lambda state, t: one.Record(*evaluate(self.recorded, state, t)),
-        )
+        def evaluate(outputs: Any, state: Arrays, t: Array, draws: Draws) -> Arrays:
+            now = {
+                node: Lanes(BY_LANE, array)
+                for node, array in zip(self.state, pairing.unpair(state))
+            }
+            now[self.t] = Lanes(SHARED, t.reshape(1, 1))
+            results = compute(outputs, given | draws | now, block)
+            return [block.widen(lanes, BY_LANE) for lanes in results]
+
+        def draw(t: Lanes) -> Draws:
+            """What a round reads that depends on neither the state nor the swept values."""
+            by_value = [node for node, lanes in given.items() if lanes.axes & BY_VALUE]
+            nodes = invariants(self.next_state, [*self.state, *by_value], given)
+            nodes = [node for node in nodes if node not in given and node is not self.t]
+            ahead = block._replace(values=len(t.array))
+            return dict(zip(nodes, compute(nodes, given | {self.t: t}, ahead)))
+
+        def record(state: Arrays, t: Array) -> one.Record:
+            return one.Record(*evaluate(self.recorded, state, t, {}))
+
+        def play(state: Arrays, t: Array, draws: Draws) -> Arrays:
+            return pairing.pair(evaluate(self.next_state, state, t, draws))
+
+        if block.platform == "cpu":
+            return Stepper(functools.partial(_rounds, lambda t, state: play(state, t, {})), record)
+        return Stepper(functools.partial(play_drawing_ahead, draw, play), record)
 
 
 class ArrayForm:
@@ -123,7 +142,7 @@ class ArrayForm:
         self.cpu_options: dict[str, Any] = {}
         self.tree = jax.tree.structure(run_shapes(signature))
 
-    def pack(self, run: one.Run) -> Arrays:
+    def pack(self, run: one.Run, block: Block) -> Arrays:
         return jax.tree.leaves(run)
 
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
@@ -136,13 +155,19 @@ class ArrayForm:
 
             return self.signature.over_values(over_runs, settings, self.tree.unflatten(state))
 
-        def play(state: Arrays, t: Array) -> Arrays:
+        def play(t: Array, state: Arrays) -> Arrays:
             return jax.tree.leaves(over_lanes(lambda *lane: one.play(*lane, t)[0], state))
 
         def record(state: Arrays, t: Array) -> one.Record:
             return over_lanes(lambda policy, _, *lane: one.record(policy, *lane, t), state)
 
-        return Stepper(play, record)
+        return Stepper(functools.partial(_rounds, play), record)
+
+
+def _rounds(
+    play: Callable[[Array, Arrays], Arrays], state: Arrays, first: Array, last: Array
+) -> Arrays:
+    return lax.fori_loop(first, last + 1, play, state)
 
 
 def choose_form(signature: Signature) -> Form:

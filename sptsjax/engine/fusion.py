@@ -37,7 +37,8 @@ def fuse(
     dtypes: Sequence[Any],
 ) -> list[Array]:
     """`function(*operands)`, whose results all have `shape`, and these `dtypes`."""
-    if len(dtypes) == 1:  # XLA fuses this well, and would reshape an explicit fusion wrongly
+    # XLA takes a fusion with one result and no broadcast for a plain operation, and breaks it.
+    if len(dtypes) == 1 and len(shape) == 2:
         return function(*operands)
     return _fusion.bind(*operands, function=function, shape=shape, dtypes=tuple(dtypes))
 

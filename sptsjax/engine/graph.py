@@ -32,14 +32,18 @@ class Unsupported(Exception):
 
 
 class Node:
-    """One scalar. `detail` is a constant's value, or a loop's body, or an item's position."""
+    """One scalar, or `rows` of them that the same operations make, as many random draws are.
 
-    __slots__ = ("args", "detail", "dtype", "graph", "op", "order")
+    `detail` is a constant's value, a loop's body, or the position of an item or a row.
+    """
+
+    __slots__ = ("args", "detail", "dtype", "graph", "op", "order", "rows")
 
     def __init__(
         self, graph: "Graph", op: str, args: tuple["Node", ...], dtype: Any, detail: Any = None
     ) -> None:
         self.graph, self.op, self.args, self.dtype, self.detail = graph, op, args, dtype, detail
+        self.rows: int = 0 if op in ("row", "loop") else max((a.rows for a in args), default=0)
         self.order = graph.size = graph.size + 1
         if graph.size > graph.limit:
             raise Unsupported(f"more than {graph.limit:,} scalar operations")
@@ -105,6 +109,26 @@ class Graph:
         self.admit(np.size(values))
         return each(lambda value: self.constant(value, dtype), np.asarray(values))
 
+    def row_numbers(self, rows: int) -> Node:
+        node = self._intern(("iota", rows), "iota", (), np.dtype(np.uint32))
+        node.rows = rows
+        return node
+
+    def unpack(self, node: Node, shape: tuple[int, ...]) -> Cells:
+        """The rows of `node`, as cells."""
+        rows = (self._intern((node, i), "row", (node,), node.dtype, i) for i in range(node.rows))
+        return np.fromiter(rows, object).reshape(shape)
+
+    def elementwise(self, function: Callable[..., Node], *operands: Cells) -> Cells:
+        """`each`, but with one operation for them all if the operands are whole rows."""
+        operands = np.broadcast_arrays(*operands)
+        packed = [_pack(cells) for cells in operands]
+        if all(packed) and any(node.rows for node in packed if node):
+            result = function(*packed)
+            if result.rows:
+                return self.unpack(result, operands[0].shape)
+        return each(function, *operands)
+
     def admit(self, operations: int) -> None:
         """Give up now on work that cannot fit, before spending time on it."""
         if operations > 8 * self.limit:
@@ -137,6 +161,18 @@ class Graph:
             if op == "div" and dtype.kind == "f":
                 return self.constant(values[0] / values[1], dtype)
             return self.constant(FOLDS[op](*values), dtype) if op in FOLDS else None
+
+
+def _pack(cells: Cells) -> Node | None:
+    """One node that stands for all of `cells`, if there is one."""
+    first = cells.flat[0]
+    if all(node is first for node in cells.flat):
+        return first
+    in_order = first.op == "row" and all(
+        node.op == "row" and node.args == first.args and node.detail == position
+        for position, node in enumerate(cells.flat)
+    )
+    return first.args[0] if in_order and first.args[0].rows == cells.size else None
 
 
 def _simplify(op: str, args: tuple[Node, ...]) -> Node | None:
@@ -187,11 +223,13 @@ def ancestors(outputs: Iterable[Node], given: Collection[Node] = ()) -> list[Nod
     return sorted(found, key=lambda node: node.order)
 
 
-def invariants(outputs: Collection[Node], variables: Iterable[Node]) -> list[Node]:
+def invariants(
+    outputs: Collection[Node], variables: Iterable[Node], given: Iterable[Node] = ()
+) -> list[Node]:
     """The nodes to compute before a loop over `variables`, for its body to read."""
     changing = set(variables)
     read = list(outputs)
-    for node in ancestors(outputs, changing):
+    for node in ancestors(outputs, changing.union(given)):
         if not changing.isdisjoint(node.args):
             changing.add(node)
             read.extend(node.args)

@@ -62,23 +62,33 @@ def compute(outputs: Sequence[Node], given: dict[Node, Lanes], block: Block) -> 
 
 
 def _kernel(
-    nodes: list[Node], results: list[Node], known: dict[Node, Lanes], shape: tuple[int, int]
+    nodes: list[Node], results: list[Node], known: dict[Node, Lanes], lanes: tuple[int, int]
 ) -> list[Array]:
     operands = list(dict.fromkeys(arg for node in nodes for arg in node.args if arg in known))
+    shape = (nodes[0].rows, *lanes) if nodes[0].rows else lanes
+
+    def widen(x: Array) -> Array:
+        if x.ndim > len(shape):  # this kernel takes single rows from it
+            return x
+        return lax.broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
 
     def body(*arrays: Array) -> list[Array]:
-        values = {node: lax.broadcast_in_dim(x, shape, (0, 1)) for node, x in zip(operands, arrays)}
+        values = dict(zip(operands, map(widen, arrays)))
         for node in nodes:
             for arg in node.args:
                 if arg not in values:
                     values[arg] = lax.full(shape, arg.detail, arg.dtype)
-            values[node] = _operate(node, [values[arg] for arg in node.args])
+            values[node] = _operate(node, [values[arg] for arg in node.args], shape)
         return [values[node] for node in results]
 
     return fuse(body, [known[node].array for node in operands], shape, [r.dtype for r in results])
 
 
-def _operate(node: Node, operands: list[Array]) -> Array:
+def _operate(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Array:
+    if node.op == "iota":
+        return lax.broadcasted_iota(node.dtype, shape, 0)
+    if node.op == "row":
+        return lax.index_in_dim(operands[0], node.detail, keepdims=False)
     if node.op == "convert":
         return lax.convert_element_type(operands[0], node.dtype)
     if node.op == "bitcast":

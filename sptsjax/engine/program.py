@@ -44,6 +44,7 @@ class Program:
         self.runs = block.runs * len(devices)
         self.mesh = Mesh(np.array(devices), ("runs",))
         self.devices = devices
+        self.stride = 8  # rounds to a call, which the caller adapts to the pace it sees
         self._identity = code, signature.swept, type(form).__name__, block
 
     def compile(self) -> None:
@@ -54,7 +55,7 @@ class Program:
         self._first_run = compiled(self._lower_start, {})
         self._run_keys = compiled(self._lower_keys, {})
         self._advance = compiled(
-            self.lower, self.form.cpu_options if self.block.platform == "cpu" else {}
+            self.lower, self.form.cpu_options if self.devices[0].platform == "cpu" else {}
         )
 
     def start(self, configurations: Sequence[Any]) -> tuple[Arrays, Arrays]:
@@ -124,7 +125,7 @@ class Program:
         def repeat(x: np.ndarray) -> np.ndarray:
             return np.broadcast_to(x[:, None], (len(x), self.runs, *x.shape[1:]))
 
-        return self.form.pack(jax.tree.map(repeat, run))
+        return self.form.pack(jax.tree.map(repeat, run), self.block)
 
 
 def _advance(
@@ -140,9 +141,8 @@ def _advance(
 
     def to_stop(index: Array, carry: tuple[Arrays, one.Record]) -> tuple[Arrays, one.Record]:
         state, records = carry
-        first, last = stops[index] + 1, stops[index + 1]
-        state = lax.fori_loop(first, last + 1, lambda t, state: stepper.play(state, t), state)
-        rows = stepper.record(state, last)
+        state = stepper.play(state, stops[index] + 1, stops[index + 1])
+        rows = stepper.record(state, stops[index + 1])
         return state, one.Record(
             *(lax.dynamic_update_index_in_dim(x, row, index, 0) for x, row in zip(records, rows))
         )

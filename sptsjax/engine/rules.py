@@ -24,7 +24,7 @@ REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "a
 
 def _elementwise(op: str) -> Callable[..., Cells]:
     def rule(*operands: Cells, graph: Graph, dtype: Any, **_: Any) -> Cells:
-        return each(functools.partial(graph.apply, op, dtype=dtype), *operands)
+        return graph.elementwise(functools.partial(graph.apply, op, dtype=dtype), *operands)
 
     return rule
 
@@ -100,7 +100,7 @@ def _power(base: Node, exponent: Node) -> Node:
 def _bitcast(cells: Cells, graph: Graph, dtype: Any, out_shape: Any, **_: Any) -> Cells:
     if cells.shape != out_shape:
         raise Unsupported("a bitcast between widths")
-    return each(functools.partial(graph.apply, "bitcast", dtype=dtype), cells)
+    return graph.elementwise(functools.partial(graph.apply, "bitcast", dtype=dtype), cells)
 
 
 def _broadcast(

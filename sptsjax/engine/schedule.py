@@ -1,6 +1,8 @@
 """Cut a scalar graph into kernels that LLVM will vectorise."""
 
+import functools
 import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
@@ -30,36 +32,51 @@ class Kernel(NamedTuple):
     results: list[Node]  # those read after the kernel
 
 
+class Place(NamedTuple):
+    """Nodes with the same place can share a kernel."""
+
+    stage: int  # how many loops come before
+    axes: int
+    step: int  # how many changes between rows and scalars come before, on these axes
+    rows: int
+    only_bits: bool
+
+
 def schedule(outputs: Collection[Node], given: dict[Node, int], limits: Limits) -> list[Kernel]:
     """Kernels that compute `outputs` from the nodes `given`, whose axes are known.
 
     A loop, and each of its final values, is a kernel of its own.
     """
+    places = {node: Place(0, axes, 0, 0, node.dtype.kind in "iu") for node, axes in given.items()}
     nodes = _short_lived_order(outputs, given)
-    axes = dict(given)
-    stage: dict[Node, int] = {}
-    random_bits = {node for node in given if node.dtype.kind in "iu"}
     for node in nodes:
-        axes[node] = SHARED
-        for arg in node.args:
-            axes[node] |= axes.get(arg, SHARED)
-        latest = max((stage.get(arg, 0) for arg in node.args), default=0)
-        stage[node] = latest + (node.op in ("loop", "item"))
-        if node.dtype == "uint32" and all(a in random_bits or a.is_constant for a in node.args):
-            random_bits.add(node)
+        places[node] = _place(node, [(arg, places[arg]) for arg in node.args if arg in places])
 
-    def place(node: Node) -> tuple[int, int, int]:
+    def order(node: Node) -> tuple[int, ...]:
+        stage, axes, step, rows, only_bits = places[node]
         if node.op in ("loop", "item"):
-            return stage[node], -1, node.order
+            return stage, -1, node.order
         # A logarithm can halve the vector width of its loop, so random bits get their own.
-        return stage[node], axes[node], limits is CPU_LIMITS and node not in random_bits
+        return stage, axes, step, not only_bits, rows
 
     readers = Counter(itertools.chain(outputs, *(node.args for node in nodes)))
     return [
-        Kernel(axes[piece[0]], piece, results)
-        for _, alike in itertools.groupby(sorted(nodes, key=place), place)
+        Kernel(places[piece[0]].axes, piece, results)
+        for _, alike in itertools.groupby(sorted(nodes, key=order), order)
         for piece, results in _cut(alike, readers, limits)
     ]
+
+
+def _place(node: Node, operands: list[tuple[Node, Place]]) -> Place:
+    axes = functools.reduce(operator.or_, (place.axes for _, place in operands), SHARED)
+    stage = max((place.stage for _, place in operands), default=0) + (node.op in ("loop", "item"))
+    steps = (
+        place.step + (arg.rows != node.rows)
+        for arg, place in operands
+        if (place.stage, place.axes) == (stage, axes)
+    )
+    only_bits = node.dtype == "uint32" and all(place.only_bits for _, place in operands)
+    return Place(stage, axes, max(steps, default=0), node.rows, only_bits)
 
 
 def _short_lived_order(outputs: Collection[Node], given: Collection[Node]) -> list[Node]:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import threading
 import time
 from typing import Any
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 
 from sptsjax.engine import signature as signatures
-from sptsjax.engine.forms import ScalarForm, choose_form, run_shapes
+from sptsjax.engine.forms import Form, ScalarForm, choose_form, run_shapes
 from sptsjax.engine.kernels import Block
 from sptsjax.engine.program import STOPS_PER_CALL, Program, code_of
 from sptsjax.engine.signature import Signature
@@ -28,7 +29,7 @@ from sptsjax.engine.tasks import (
 
 VECTOR = 16  # float32 lanes in the widest CPU register
 CPU_LANES = 512  # fewer pay too much for each kernel's call, and more leave the cache
-CPU_ARRAY_BYTES = 2**20
+CPU_ARRAY_BYTES = 2**23
 ACCELERATOR_LANES = 2**18
 SECONDS_PER_CALL = 0.1  # the pace of progress reports, and of the answer to Ctrl-C
 ROUNDS_PER_TASK = 10**7  # with fewer, a task would spend its time on the file that stores it
@@ -55,9 +56,12 @@ class Simulator:
         with precision(dtype):
             self._groups = signatures.group(configurations)
             self._codes = {signature: code_of(signature) for signature in self._groups}
-            self._lane_bytes = {signature: _lane_bytes(signature) for signature in self._groups}
+            self._lane_bytes = {
+                signature: _lane_bytes(signature, *configurations[names[0]][1].shape)
+                for signature, names in self._groups.items()
+            }
         self._signature = {name: s for s, names in self._groups.items() for name in names}
-        self._form = functools.cache(choose_form)
+        self._start = functools.lru_cache(maxsize=4)(self._start_afresh)
         self._programs: dict[Signature, Program] = {}
         self._compiling = {signature: threading.Lock() for signature in self._groups}
 
@@ -85,8 +89,9 @@ class Simulator:
     ) -> list[Task]:
         runs, names = max(sharing.items(), key=lambda item: len(item[0]) * len(item[1]))
         with precision(self.dtype):
-            form = self._form(signature)
-        block = self._block(signature, len(names), -(-len(runs) // len(self.devices)), workers)
+            form = _form(signature, self._codes[signature], os.environ.get("SPTSJAX_FORM"))
+        runs_each = -(-len(runs) // len(self.devices))
+        block = self._block(form, self._lane_bytes[signature], len(names), runs_each, workers)
         program = Program(signature, self._codes[signature], form, block, self.devices)
         self._programs[signature] = program
 
@@ -97,20 +102,20 @@ class Simulator:
         return [
             Task(tuple(values), part)
             for runs, names in sharing.items()
-            for part in pieces(runs, program.runs * blocks)
             for values in pieces(names, block.values)
+            for part in pieces(runs, program.runs * blocks)
         ]
 
-    def _block(self, signature: Signature, values: int, runs: int, workers: int) -> Block:
+    def _block(self, form: Form, lane_bytes: int, values: int, runs: int, workers: int) -> Block:
         """The largest block that suits the device and leaves work for every worker."""
-        vector, lane_bytes = 1, self._lane_bytes[signature]
+        vector = 1
         if self.platform != "cpu":
             memory = (self.devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
             lanes, workers = min(ACCELERATOR_LANES, memory // (4 * lane_bytes)), 1
-        elif isinstance(self._form(signature), ScalarForm):
+        elif isinstance(form, ScalarForm):
             lanes, vector = CPU_LANES, VECTOR
         else:
-            lanes = min(CPU_LANES, 8 * CPU_ARRAY_BYTES // lane_bytes)
+            lanes = min(CPU_LANES, CPU_ARRAY_BYTES // lane_bytes)
         lanes = max(vector, min(lanes, -(-values * runs // workers)))
         # Values come first, because they share the cost of drawing contexts and noise.
         width = even_size(values, lanes // vector)
@@ -126,9 +131,12 @@ class Simulator:
                 program.compile()
             return self._run(program, task, journal)
 
+    def _start_afresh(self, program: Program, names: tuple[str, ...]) -> Any:
+        return program.start([self.configurations[name] for name in names])
+
     def _run(self, program: Program, task: Task, journal: Journal) -> Table:
         values, horizon = len(task.configurations), int(self.stops[-1])
-        settings, first_state = program.start([self.configurations[c] for c in task.configurations])
+        settings, first_state = self._start(program, task.configurations)
         table = {
             name: np.zeros((values, len(task.runs)) + self.stops.shape * is_curve, dtype)
             for name, (dtype, is_curve, _) in self.variables.items()
@@ -146,17 +154,17 @@ class Simulator:
             under_way = len(task.runs[done : done + program.runs])
             journal.advance(values * (done * horizon + under_way * t), checkpoint)
 
-        stride = 8
         while runs := task.runs[done : done + program.runs]:
             keys, here = program.keys(self.seed, runs.start), slice(done, done + len(runs))
             while t < horizon:
-                first, last = np.searchsorted(self.stops, [t, t + stride], side="right")
+                reach = t + program.stride
+                first, last = np.searchsorted(self.stops, [t, reach], side="right")
                 due = self.stops[first:last][:STOPS_PER_CALL].tolist()
-                stops, began = due or [t + stride], time.perf_counter()
+                stops, began = due or [reach], time.perf_counter()
                 state, record = program.advance(settings, keys, state, t, stops)
                 rounds, t = stops[-1] - t, stops[-1]
                 pace = SECONDS_PER_CALL * rounds / (time.perf_counter() - began)
-                stride = max(1, min(int(pace), horizon))
+                program.stride = max(1, min(int(pace), horizon))
                 if due:
                     lanes = {n: x[:, :values, : len(runs)] for n, x in record._asdict().items()}
                     table["failed_at"][:, here] = lanes.pop("failed_at")[-1]
@@ -167,10 +175,13 @@ class Simulator:
         return table
 
 
-def _lane_bytes(signature: Signature) -> int:
+@functools.lru_cache(maxsize=32)
+def _form(signature: Signature, code: str, override: str | None) -> Form:
+    """The last two arguments are here so that a change to either misses the cache."""
+    return choose_form(signature)
+
+
+def _lane_bytes(signature: Signature, arms: int, dim: int) -> int:
     """A generous guess at the memory of one run in the array form, temporaries included."""
-    shapes = jax.tree.leaves(run_shapes(signature))
-    arms, dim = jax.eval_shape(
-        lambda leaves: np.empty((*signature.build(leaves)[1].shape, 0)), signature.leaves
-    ).shape[:2]
-    return 4 * sum(x.size * x.dtype.itemsize for x in shapes) + 64 * arms * (dim + 16)
+    state = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(run_shapes(signature)))
+    return 4 * state + 64 * arms * (dim + 16)

@@ -11,6 +11,7 @@ from sptsjax.engine.graph import Cells, Node, Unsupported, each
 
 ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 KEY_PARITY = 0x1BD11BDA
+FEWEST_ROWS = 4  # from here on, a loop over the draws is better than a copy of the code for each
 
 
 class Key(NamedTuple):
@@ -61,6 +62,11 @@ def bits(
         high, low = (word.astype(np.uint64) for word in words)
         return high.apply("shift_left", 32).apply("or", low)
 
+    graph, count = keys.flat[0].high.graph, int(np.prod(shape))
+    if keys.size == 1 and count >= FEWEST_ROWS:
+        graph.admit(8 * count)
+        together = join(encrypt(keys.flat[0], graph.row_numbers(count)))
+        return graph.unpack(together, keys.shape + tuple(shape))
     return each(join, split(keys, shape))
 
 
