@@ -3,6 +3,8 @@
 import inspect
 import itertools
 import math
+import reprlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +15,7 @@ from sptsjax import checks
 from sptsjax.component import Component
 from sptsjax.errors import InputError
 
-MAX_CONFIGURATIONS = 1_000_000
+MAX_CONFIGURATIONS = 250_000
 
 Labels = dict[str, Any]  # a value for each swept field
 
@@ -48,7 +50,7 @@ def grid(base: Any, /, **fields: Any) -> Grid:
         if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
             checks.known_keys(getattr(base, "__name__", "the function"), fields, parameters)
     make = base.replace if isinstance(base, Component) else base
-    axes = {name: _axis(name, values) for name, values in fields.items() if _is_list(values)}
+    axes = {name: axis(name, values) for name, values in fields.items() if _is_list(values)}
     fixed = {name: value for name, value in fields.items() if name not in axes}
     check_size(math.prod(map(len, axes.values())))
     result = Grid(lambda **labels: make(**fixed, **labels), axes)
@@ -72,16 +74,33 @@ def _is_list(values: Any) -> bool:
     return isinstance(values, list | tuple | range) or np.ndim(values) > 0
 
 
-def _axis(name: str, values: Any) -> tuple[Any, ...]:
+def axis(name: str, values: Any) -> tuple[Any, ...]:
+    """The values of a swept field, checked, as plain Python numbers or names."""
     check_size(len(values))
     if not len(values):
         raise InputError(f"{name} is an empty list; give it at least one value")
-    if not all(np.ndim(x) == 0 and np.asarray(x).dtype.kind in "biufU" for x in values):
-        raise InputError(f"{name} can be swept only over numbers or names, not {values!r}")
+    labels = tuple(
+        _label(name, x) for x in (np.asarray(values) if hasattr(values, "shape") else values)
+    )
+    if len({(isinstance(x, str), isinstance(x, bool)) for x in labels}) > 1:
+        raise InputError(f"{name} must list only numbers or only names, not {reprlib.repr(values)}")
+    [(commonest, count)] = Counter(labels).most_common(1)
+    if count > 1:
+        raise InputError(f"{name} lists {commonest!r} twice; give each value once")
+    return labels
+
+
+def _label(name: str, value: Any) -> Any:
+    if type(value) in (bool, int, float, str):
+        return value
+    if (
+        isinstance(value, list | tuple)
+        or np.ndim(value)
+        or np.asarray(value).dtype.kind not in "biufU"
+    ):
+        raise InputError(
+            f"{name} can be swept only over numbers or names, not {reprlib.repr(value)}"
+        )
     # Through its shortest text, a float32 0.1 becomes the 0.1 that `.sel(v=0.1)` looks for.
-    scalars = [np.asarray(x)[()] for x in values]
-    axis = tuple(float(str(x)) if x.dtype.kind == "f" else x.item() for x in scalars)
-    if len(set(axis)) < len(axis):
-        repeated = next(x for index, x in enumerate(axis) if x in axis[:index])
-        raise InputError(f"{name} lists {repeated!r} twice; give each value once")
-    return axis
+    scalar = np.asarray(value)[()]
+    return float(str(scalar)) if scalar.dtype.kind == "f" else scalar.item()

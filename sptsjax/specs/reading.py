@@ -1,0 +1,134 @@
+"""From a spec file to the arguments of `sweep` or `tune`."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sptsjax import catalog, checks
+from sptsjax.errors import InputError
+from sptsjax.specs.recipes import located, read_grid
+from sptsjax.sweeps.grids import Grid, as_grid, check_size
+
+COUNTS = {"runs": checks.MAX_RUNS, "horizon": checks.MAX_HORIZON, "records": checks.MAX_RECORDS}
+SETTINGS = (*COUNTS, "seed", "dtype")
+TABLES = ("policies", "environment", "log", "tuning")
+MAX_SPEC_BYTES = 10**7
+
+
+class Spec(NamedTuple):
+    policies: dict[str, Grid]
+    env: Any  # an Environment, a Grid of them, or a Log
+    options: dict[str, Any]  # keyword arguments of `sweep`: runs, horizon, seed, records, dtype
+    tuning: dict[str, Any] | None  # further keyword arguments of `tune`
+    text: str
+
+    def configurations(self) -> int:
+        return len(as_grid(self.env)) * sum(map(len, self.policies.values()))
+
+
+def read_spec(path: str | Path) -> Spec:
+    """Read and check a spec. This imports the modules that it names, so they must be trusted."""
+    path = Path(path)
+    with located(str(path)):
+        text, folder = _read_text(path), path.absolute().parent
+        document = _parse(text)
+        _check_outline(document)
+        options = _options(document)
+        policies = {
+            name: read_grid(table, catalog.POLICIES, f"policies.{name}", folder)
+            for name, table in document["policies"].items()
+        }
+        spec = Spec(policies, _source(document, folder), options, _tuning(document, folder), text)
+        check_size(spec.configurations())
+        return spec
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_SPEC_BYTES:
+            raise InputError(
+                f"a spec is at most {MAX_SPEC_BYTES:,} bytes; give a large array as "
+                '{ file = "name.npy" }'
+            )
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("this is not UTF-8 text; save the spec with the encoding UTF-8") from None
+    except OSError as error:
+        raise InputError(f"cannot read the spec: {error.strerror}") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = (text if number else text.rstrip()).split("\n")[int(number[1]) - 1 if number else -1]
+        remedy = 'text goes in "straight quotes", 0.5 is a number, and true is lower case'
+        if "\\" in line:
+            remedy = "write a path with / in place of \\"
+        elif re.match("Cannot (overwrite|declare)", str(error)):
+            remedy = "give each key and each table once"
+        raise InputError(f"not valid TOML: {error}: {line.strip()[:80]} ({remedy})") from None
+    except (RecursionError, ValueError):
+        raise InputError("not valid TOML: a value is too long, or nested too deeply") from None
+
+
+def _check_outline(document: dict[str, Any]) -> None:
+    checks.known_keys("the spec", document, SETTINGS + TABLES)
+    for name in TABLES:
+        if not isinstance(document.get(name, {}), dict):
+            raise InputError(f"{name} must be one table, headed [{name}]")
+    if ("log" in document) == ("environment" in document):
+        raise InputError("a spec needs an [environment] table or a [log] table, and not both")
+    policies = document.get("policies")
+    if not policies or not all(name and isinstance(x, dict) for name, x in policies.items()):
+        raise InputError("a spec needs a table for each policy, headed [policies.NAME]")
+
+    for key in ("runs",) if "log" in document else ("runs", "horizon"):
+        if key not in document:
+            raise InputError(f"{key} is missing; write {key} = 1000 above the first [table]")
+
+
+def _options(document: dict[str, Any]) -> dict[str, Any]:
+    options = {"horizon": None, "seed": 0, "records": 200, "dtype": None}
+    options |= {key: document[key] for key in SETTINGS if key in document}
+    options |= {key: _count(key, document[key], COUNTS[key]) for key in COUNTS if key in document}
+    checks.integer("seed", options["seed"], 0)
+    checks.choice("dtype", document.get("dtype", "float32"), ["float32", "float64"])
+    return options
+
+
+def _count(name: str, value: Any, most: int) -> int:
+    is_whole = isinstance(value, float) and value.is_integer()  # TOML reads 1e6 as a float
+    return checks.integer(name, int(value) if is_whole else value, 1, most)
+
+
+def _source(document: dict[str, Any], folder: Path) -> Any:
+    if "log" in document:
+        return _log(document["log"], folder)
+    members = read_grid(document["environment"], catalog.ENVIRONMENTS, "environment", folder)
+    return members if members.axes else members.build()
+
+
+def _log(table: dict[str, Any], folder: Path) -> Any:
+    from sptsjax.logs.spec import log_from_spec
+
+    return log_from_spec(table, folder)
+
+
+def _tuning(document: dict[str, Any], folder: Path) -> dict[str, Any] | None:
+    if (table := document.get("tuning")) is None:
+        return None
+    checks.known_keys("[tuning]", table, ["runs", "halving", "files"])
+    with located("[tuning]"):
+        tuning: dict[str, Any] = {"halving": table.get("halving", False)}
+        if not isinstance(tuning["halving"], bool):
+            raise InputError(f"halving must be true or false, not {tuning['halving']!r}")
+        if "runs" in table:
+            tuning["tuning_runs"] = _count("runs", table["runs"], checks.MAX_RUNS)
+        if "files" in table:
+            if "log" not in document:
+                raise InputError("files names the part of a log to tune on, so it needs a [log]")
+            tuning["tune_on"] = _log(document["log"] | {"files": table["files"]}, folder)
+        return tuning

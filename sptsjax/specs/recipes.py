@@ -1,0 +1,163 @@
+"""From a table of a spec to a grid of policies or environments."""
+
+import contextlib
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sptsjax import catalog, checks
+from sptsjax.component import Component
+from sptsjax.environments.environment import Environment
+from sptsjax.errors import InputError
+from sptsjax.specs.imports import import_named
+from sptsjax.specs.values import read_array, spaced
+from sptsjax.sweeps.grids import Grid, Labels, axis, check_size
+
+PARTS: dict[str, Mapping[str, Any]] = {
+    "contexts": catalog.CONTEXTS,
+    "mu": catalog.MU,
+    "confounder": catalog.CONFOUNDERS,
+    "noise": catalog.NOISES,
+}
+HOLDS_AN_ARRAY = re.compile("any|array|list|tuple|sequence", re.IGNORECASE)
+
+Recipe = Callable[[Labels], Any]  # makes a value, given each swept field's
+
+
+@contextlib.contextmanager
+def located(where: str) -> Iterator[None]:
+    """Say where in the spec any bad input lies."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def read_grid(table: dict[str, Any], types: Mapping[str, Any], where: str, folder: Path) -> Grid:
+    reader = _Reader(folder)
+    with located(f"[{where}]"):
+        recipe = reader.component(table, types, "")
+        check_size(math.prod(map(len, reader.axes.values())))
+
+    def build(**labels: Any) -> Any:
+        with located(f"[{where}]"):
+            return recipe(labels)
+
+    members = Grid(build, reader.axes)
+    next(iter(members))
+    return members
+
+
+class _Reader:
+    """Turns tables into recipes, and gathers the swept fields that it meets, by dotted name."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.axes: dict[str, tuple[Any, ...]] = {}
+
+    def component(self, table: dict[str, Any], types: Mapping[str, Any], prefix: str) -> Recipe:
+        if "type" not in table:
+            near = [key for key in table if checks.hint(key, ["type"])]
+            checks.known_keys(prefix.rstrip(".") or "the table", near, ["type"])
+            raise InputError(f"{prefix}type is missing; {_choices(types)}")
+        name, given = table["type"], {key: x for key, x in table.items() if key != "type"}
+        make = self._lookup(name, types, prefix)
+        parameters = {} if isinstance(make, Component) else inspect.signature(make).parameters
+        takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+        named = {k: p for k, p in parameters.items() if "VAR" not in p.kind.name}
+        needed = [key for key, p in named.items() if p.default is p.empty]
+        is_users_part = prefix and name not in types and not inspect.isclass(make)
+        if isinstance(make, Component) or (is_users_part and len(needed) == 2 and not given):
+            checks.known_keys(name, given, ())  # it is the thing itself, not what builds it
+            return lambda labels: make
+
+        extra = [key for key in PARTS if types is catalog.ENVIRONMENTS and key not in named]
+        if not takes_any:
+            checks.known_keys(name, given, [*named, *extra])
+        if absent := [prefix + key for key in needed if key not in given]:
+            raise InputError(f"{name} needs a value for {' and '.join(absent)}")
+        arguments, changes = {}, {}
+        for key, value in given.items():
+            kind = _annotation(named.get(key))
+            if key in extra:
+                changes |= self._changes(key, value)
+            elif key in PARTS and types is catalog.ENVIRONMENTS and kind not in ("str", "float"):
+                arguments[key] = self._part(key, value)
+            else:
+                arguments[key] = self._field(prefix + key, value, kind)
+
+        def recipe(labels: Labels) -> Any:
+            with located(prefix.rstrip(".")) if prefix else contextlib.nullcontext():
+                made = make(**{key: each(labels) for key, each in arguments.items()})
+            if types is catalog.ENVIRONMENTS and not isinstance(made, Environment):
+                raise InputError(f"{name} must make an Environment, not {type(made).__name__}")
+            if changes:
+                return made.replace(**{key: each(labels) for key, each in changes.items()})
+            return made
+
+        return recipe
+
+    def _lookup(self, name: Any, types: Mapping[str, Any], prefix: str) -> Any:
+        if not isinstance(name, str):
+            raise InputError(f"{prefix}type must be one name, not {name!r}; {_choices(types)}")
+        if ":" in name:
+            return import_named(name, self.folder)
+        if name not in types:
+            remedy = checks.hint(name, types) or f"; {_choices(types)}"
+            raise InputError(f"there is no {prefix}type {name!r}{remedy}")
+        return types[name]
+
+    def _changes(self, key: str, value: Any) -> dict[str, Recipe]:
+        """A preset's part is replaced whole, or, by a table with no type, field by field."""
+        if isinstance(value, dict) and not value.keys() & {"type", "file"}:
+            dotted = {f"{key}.{field}": x for field, x in value.items()}
+            return {name: self._field(name, x, "") for name, x in dotted.items()}
+        return {key: self._part(key, value)}
+
+    def _part(self, key: str, value: Any) -> Recipe:
+        """A part is a table, a type's name, a list of names to sweep, or for mu its numbers."""
+        types, prefix = PARTS[key], f"{key}."
+        if isinstance(value, str):
+            return self.component({"type": value}, types, prefix)
+        if isinstance(value, dict) and value.keys() != {"file"}:
+            return self.component(value, types, prefix)
+        if isinstance(value, list) and all(isinstance(name, str) for name in value):
+            self.axes[key] = axis(key, value)
+            recipes = {name: self._part(key, name) for name in value}
+            return lambda labels: recipes[labels[key]](labels)
+        return self._field(key, value, "Any")
+
+    def _field(self, name: str, value: Any, kind: str) -> Recipe:
+        if isinstance(value, dict) and "type" in value:  # a user's component may hold another
+            types = PARTS.get(name.rpartition(".")[2], catalog.POLICIES)
+            return self.component(value, types, f"{name}.")
+        if isinstance(value, dict):
+            with located(name):
+                checks.known_keys("the table", value, ["log", "linear", "num", "file"])
+                is_file = "file" in value
+                value = read_array(value, self.folder) if is_file else spaced(value, kind == "int")
+            is_swept = not is_file
+        else:
+            is_swept = isinstance(value, list) and not (value and HOLDS_AN_ARRAY.search(kind))
+        if not is_swept:
+            return lambda labels: value
+        as_floats = kind == "float" and all(type(x) in (int, float) for x in value)
+        self.axes[name] = axis(name, [float(x) for x in value] if as_floats else value)
+        return lambda labels: labels[name]
+
+
+def _annotation(parameter: inspect.Parameter | None) -> str:
+    """The name of a parameter's annotation, or failing that, of its default's type."""
+    if parameter is None:
+        return ""
+    kind = parameter.annotation
+    if kind is parameter.empty:
+        return type(parameter.default).__name__
+    return getattr(kind, "__name__", "") if inspect.isclass(kind) else str(kind)
+
+
+def _choices(types: Mapping[str, Any]) -> str:
+    return f'give one of {", ".join(types)}, or "module:Class" for your own'
