@@ -21,11 +21,15 @@ class Outcome(NamedTuple):
     advantage: Array  # (b_a - b_bar).mu_hat
 
 
-class NoBaseline:
-    """c = 0: the algorithms as analysed."""
+class Baseline:
+    """c = 0: the algorithms as analysed. The other baselines override this one."""
 
     def start(self, dim: int) -> Any:
         return ()
+
+    def trust(self, t: Array) -> Array | float:
+        """The weight of round t in B and y."""
+        return 1.0
 
     def predict(self, memory: Any, expected: Array) -> Array:
         return jnp.zeros_like(expected)
@@ -34,7 +38,7 @@ class NoBaseline:
         return memory
 
 
-class RidgeBaseline:
+class RidgeBaseline(Baseline):
     """c is the intercept of a ridge regression (penalty 1) of past rewards on (b_a, 1)."""
 
     def start(self, dim: int) -> regression.State:

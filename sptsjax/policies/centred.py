@@ -1,7 +1,6 @@
 """The base of the policies that centre contexts on their mean under pi, so that nu cancels."""
 
 from dataclasses import KW_ONLY
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,20 +8,31 @@ from jax import Array
 from sptsjax import checks
 from sptsjax.policies import regression
 from sptsjax.policies.base import Policy
-from sptsjax.policies.baselines import NoBaseline, Outcome, RidgeBaseline
+from sptsjax.policies.baselines import Baseline, Outcome, RidgeBaseline
 from sptsjax.policies.choice import Decision
+from sptsjax.policies.learned import LearnedBaseline, Optimizer, check_optimizer
 from sptsjax.policies.regression import State
 
 
 class CentredPolicy(Policy):
-    """Subclasses define `choose` and `increments`. `baseline` is "none" or "ridge"."""
+    """Subclasses define `choose` and `increments`.
+
+    baseline:      the c that is subtracted from rewards: "none", "ridge" or "learned"
+    learning_rate: of the learned baseline
+    optimizer:     of the learned baseline: the name of one in optax, or a function from the
+                   learning rate to an `optax.GradientTransformation`
+    """
 
     _: KW_ONLY
     baseline: str = "none"
+    learning_rate: float = 0.07
+    optimizer: Optimizer = "adam"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.choice("baseline", self.baseline, ["none", "ridge"])
+        checks.choice("baseline", self.baseline, ["none", "ridge", "learned"])
+        checks.number("learning_rate", self.learning_rate, 0)
+        check_optimizer(self.optimizer)
 
     def increments(self, centred: Array, decision: Decision, excess: Array) -> tuple[Array, Array]:
         """What to add to B and y, given the rows b_i - b_bar and the reward less its baseline."""
@@ -45,7 +55,10 @@ class CentredPolicy(Policy):
         dB, dy = self.increments(contexts - probs @ contexts, decision, excess)
         outcome = Outcome(state.t + 1, contexts[arm], reward, expected, means[arm] - expected)
         memory = baseline.learn(state.baseline, outcome)
-        return regression.accumulate(state, dB, dy)._replace(baseline=memory)
+        trust = baseline.trust(outcome.t)
+        return regression.accumulate(state, trust * dB, trust * dy)._replace(baseline=memory)
 
-    def _baseline(self) -> Any:
-        return RidgeBaseline() if self.baseline == "ridge" else NoBaseline()
+    def _baseline(self) -> Baseline:
+        if self.baseline == "learned":
+            return LearnedBaseline(self.optimizer, self.learning_rate)
+        return RidgeBaseline() if self.baseline == "ridge" else Baseline()
