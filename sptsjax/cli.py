@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -22,6 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="sptsjax", description="A fast simulator for semiparametric contextual bandits."
     )
+    parser.add_argument("--version", action="store_true", help="print the version, and exit")
+    if list(argv) == ["--version"]:
+        from importlib import metadata
+
+        print("sptsjax", metadata.version("sptsjax"))
+        return 0
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
@@ -30,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page lacks most of Unicode
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
@@ -37,8 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         _tell("error", error)
         return 2
-    except OSError as error:
-        _tell("error", error)
+    except (OSError, MemoryError) as error:
+        _tell("error", str(error) or "out of memory")
         return 1
     except KeyboardInterrupt:
         _tell("stopped", "run the same command to go on")

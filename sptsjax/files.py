@@ -28,6 +28,12 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+def remove_leftovers(folder: Path) -> None:
+    """Delete the temporary files of writers that were killed, and nothing of the user's."""
+    for leftover in folder.glob(f"*.{'[0-9a-f]' * 8}{TEMPORARY}"):
+        leftover.unlink(missing_ok=True)
+
+
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(content)

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ import numpy as np
 
 from sptsjax.engine.tasks import Task
 from sptsjax.errors import InputError
+from sptsjax.sweeps import hosts
 from sptsjax.sweeps.collector import Collector
 from sptsjax.sweeps.description import digest
 from sptsjax.sweeps.progress import progress_bar
@@ -48,11 +50,10 @@ class Execution(contextlib.ExitStack):
             raise InputError("distributed needs a store, in a folder that every host can reach")
         self.study, self.progress = study, progress
         self.store = None if store is None else Store(store)
-        self.process, self.processes = (
-            (jax.process_index(), jax.process_count()) if distributed else (0, 1)
-        )
+        self.process, self.processes = hosts.position() if distributed else (0, 1)
         self.provenance = _provenance(study, self.processes, spec)
         self.rounds_computed = 0  # by this process; what the store already held does not count
+        self._held: dict[str, tuple[Task, str]] = {}  # each block's task and request, by name
         self._stop, self._counting = threading.Event(), threading.Lock()
 
     def __enter__(self) -> "Execution":
@@ -74,19 +75,20 @@ class Execution(contextlib.ExitStack):
             wanted = dict.fromkeys(layout.configurations, layout.runs)
         request = digest([(key, runs.start, runs.stop) for key, runs in wanted.items()])
 
-        # Planning as if this request had not begun gives a resumed command the same tasks, and
-        # so the same compiled program and the same bits.
-        resumed = False
-        for block in self.store.blocks() if self.store else ():
-            if block.request == request:
-                resumed = True
-            else:
-                collector.add(block.task, block.table)
-        missing = {key: collector.missing(key, runs) for key, runs in wanted.items()}
+        for block in self.store.blocks(skip=self._held) if self.store else ():
+            self._keep(block)
+        if not any(collector.missing(key, runs) for key, runs in wanted.items()):
+            return
+
+        # Planning as if this request had not begun gives every host, and a resumed command, the
+        # same tasks, and so the same checkpoints, the same compiled program and the same bits.
+        earlier = defaultdict(list)
+        for task, made_for in self._held.values():
+            for key in task.configurations if made_for != request else ():
+                earlier[key].append(task.runs)
         workers = runner.workers if self.processes == 1 else WORKERS_PER_HOST * self.processes
+        missing = {key: _gaps(runs, earlier[key]) for key, runs in wanted.items()}
         tasks = runner.plan(missing, workers)
-        for block in self.store.blocks() if self.store and resumed else ():
-            collector.add(block.task, block.table)
 
         mine = [task for task in tasks[self.process :: self.processes] if self._is_missing(task)]
         lanes = sum(len(task.configurations) * len(task.runs) for task in mine)
@@ -110,17 +112,21 @@ class Execution(contextlib.ExitStack):
             pool.shutdown(cancel_futures=True)
 
     def _run(self, task: Task, request: str) -> None:
-        table = self.study.runner.run(task, _Journal(self, task))
+        block = StoredBlock(task, request, self.study.runner.run(task, _Journal(self, task)))
         if self.store:
-            self.store.save_block(StoredBlock(task, request, table))
-        self._collector.add(task, table)
+            self.store.save_block(block)
+        self._keep(block)
+
+    def _keep(self, block: StoredBlock) -> None:
+        self._collector.add(block.task, block.table)
+        self._held[block.task.name] = block.task, block.request
 
     def _wait_for(self, task: Task) -> None:
         """Another host has this task. If that host dies, JAX's runtime ends this process too."""
         assert self.store
         while not (block := self.store.block(task)):
             time.sleep(0.2)
-        self._collector.add(task, block.table)
+        self._keep(block)
 
 
 class _Journal:
@@ -141,6 +147,15 @@ class _Journal:
             self.saved_at = time.monotonic()
         if stopping:
             raise Stopped
+
+
+def _gaps(runs: range, covered: list[range]) -> list[range]:
+    """The stretches of `runs` that lie in none of `covered`."""
+    gaps, start = [], runs.start
+    for other in sorted(covered, key=lambda other: other.start):
+        gaps.append(range(start, min(other.start, runs.stop)))
+        start = max(start, other.stop)
+    return [gap for gap in (*gaps, range(start, runs.stop)) if gap]
 
 
 def _provenance(study: Study, processes: int, spec: str | None) -> dict[str, Any]:

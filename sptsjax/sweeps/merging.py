@@ -1,10 +1,11 @@
 """Whether a sweep may be added to a store, and the layout of the two together."""
 
+import difflib
 import json
 from collections.abc import Iterable
 from typing import Any
 
-from sptsjax.sweeps.layout import Entry, Layout
+from sptsjax.sweeps.layout import Entry, Layout, Point
 
 
 class Conflict(Exception):
@@ -21,19 +22,14 @@ def merge(stored: Layout, asked: Layout) -> Layout:
     policies = dict(stored.policies)
     for name, entry in asked.policies.items():
         policies[name] = _merge_entry(name, stored, asked) if name in policies else entry
-        for key, _ in entry.points:
-            if key in both[0] and both[0][key]["code"] != both[1][key]["code"]:
-                raise Conflict(
-                    f"the code of policy {name!r} or of its environment has changed, "
-                    "or the version of sptsjax or JAX that traces it"
-                )
-    for entry in policies.values():
-        if entry.fields[: len(asked.environment_fields)] != asked.environment_fields:
-            _require_equal(
-                "the environment's swept fields",
-                stored.environment_fields,
-                asked.environment_fields,
+        if _code_has_changed(stored.policies.get(name), entry, *both):
+            raise Conflict(
+                f"the code of policy {name!r} or of its environment has changed, "
+                "or the version of sptsjax or JAX that traces it"
             )
+    if policies != asked.policies:  # some older entry stays, and is labelled by the older fields
+        fields = stored.environment_fields, asked.environment_fields
+        _require_equal("the list of the environment's swept fields", *fields)
     return asked._replace(
         runs=range(min(stored.runs[0], asked.runs[0]), max(stored.runs.stop, asked.runs.stop)),
         policies=policies,
@@ -41,14 +37,52 @@ def merge(stored: Layout, asked: Layout) -> Layout:
     )
 
 
+def changed_lines(before: str | None, after: str | None) -> str:
+    """The edits to a spec, in the user's own words, if they are few."""
+    if before is None or after is None:
+        return ""
+    old, new = ([x.strip() for x in text.splitlines() if x.strip()] for text in (before, after))
+    edits = [
+        f"`{' '.join(old[a:b])}` is now `{' '.join(new[c:d])}`"
+        for kind, a, b, c, d in difflib.SequenceMatcher(None, old, new).get_opcodes()
+        if kind == "replace"
+    ]
+    listed = ", ".join(edits)
+    return f" (in the spec, {listed})" if 0 < len(listed) < 300 else ""
+
+
+def _code_has_changed(
+    old: Entry | None, new: Entry, before: dict[str, Any], after: dict[str, Any]
+) -> bool:
+    if any(key in before and before[key]["code"] != after[key]["code"] for key, _ in new.points):
+        return True
+    # New values must not join old ones that other code computed.
+    was, now = _codes(old.points if old else [], before), _codes(new.points, after)
+    return any(was[kind].isdisjoint(now[kind]) for kind in was.keys() & now.keys())
+
+
+def _codes(points: list[Point], configurations: dict[str, Any]) -> dict[Any, set[str]]:
+    """The digests of code, for each set of configurations that differ only in their floats."""
+    codes: dict[Any, set[str]] = {}
+    for key, _ in points:
+        configuration = configurations[key]
+        fields = [*configuration["policy"].items(), *configuration["environment"].items()]
+        kind = repr([item for item in fields if not isinstance(item[1], float)])
+        codes.setdefault(kind, set()).add(configuration["code"])
+    return codes
+
+
 def _merge_entry(name: str, stored: Layout, asked: Layout) -> Entry:
     old, new = stored.policies[name], asked.policies[name]
-    if {key for key, _ in old.points} <= {key for key, _ in new.points}:
+    old_keys, new_keys = ({key for key, _ in entry.points} for entry in (old, new))
+    if old_keys <= new_keys:
         return new
+    if new_keys <= old_keys:
+        return old
     before = {key: stored.configurations[key] for key, _ in old.points}
     after = {key: asked.configurations[key] for key, _ in new.points}
     _require_same_fixed("policy", f"policy {name!r}", new.fields, before, after)
-    _require_equal(f"the swept fields of policy {name!r}", old.fields, new.fields)
+    _require_equal(f"the list of swept fields of policy {name!r}", old.fields, new.fields)
 
     points = {tuple(point.values): point for point in old.points}
     for point in new.points:

@@ -1,16 +1,23 @@
 """What a sweep will need, and whether this machine has it."""
 
+import contextlib
 import shutil
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import psutil
 
 from sptsjax.errors import InputError
-from sptsjax.sweeps.study import Study
+
+if TYPE_CHECKING:
+    from sptsjax.sweeps.study import Study
 
 RUNTIME_BYTES = 400 * 10**6  # Python, JAX and the compiler
+CONFIGURATION_BYTES = 6000  # its policy, its description and its place in the manifest
+MANIFEST_BYTES = 500  # for each configuration
 MAX_ROUNDS = 10**15  # six days at two billion a second
+REMEDY = "use fewer runs, values or records"
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 class Needs(NamedTuple):
@@ -20,39 +27,66 @@ class Needs(NamedTuple):
     disk: int
 
 
-def needs(study: Study) -> Needs:
-    layout = study.layout
-    memory = RUNTIME_BYTES + study.runner.working_bytes() + layout.result_bytes()
-    count = len(layout.configurations)
-    return Needs(count, layout.rounds(), memory, count * len(layout.runs) * layout.bytes_per_run())
+def needs(study: "Study") -> Needs:
+    layout, count = study.layout, len(study.layout.configurations)
+    fixed = RUNTIME_BYTES + count * CONFIGURATION_BYTES + study.runner.working_bytes()
+    disk = count * (MANIFEST_BYTES + len(layout.runs) * layout.bytes_per_run())
+    return Needs(count, layout.rounds(), fixed + layout.result_bytes(), disk)
 
 
-def check_fits(study: Study, folder: str | Path | None) -> None:
+def check_before_building(
+    configurations: int, runs: int, horizon: int | None, records: int
+) -> None:
+    """Refuse from the counts alone, by the least that they can need: two float32 curves a run."""
+    _check_rounds(configurations * runs * (horizon or 1))
+    results = runs * 8 * min(records, horizon or 1)
+    check_memory(RUNTIME_BYTES + configurations * (CONFIGURATION_BYTES + results), REMEDY)
+
+
+def check_fits(study: "Study", folder: str | Path | None) -> None:
     """Refuse a sweep that is too large, before any memory or disk is spent on it."""
-    needed, remedy = needs(study), "use fewer runs, values or records"
-    if needed.rounds > MAX_ROUNDS:
-        raise InputError(
-            f"the sweep has {needed.rounds:.1e} rounds, and the limit is {MAX_ROUNDS:.0e}; "
-            "use fewer runs or values, or a shorter horizon"
-        )
-    check_memory(needed.memory, remedy)
+    needed = needs(study)
+    _check_rounds(needed.rounds)
+    check_memory(needed.memory, REMEDY)
     if folder is not None:
         path = Path(folder).absolute()
         nearest = next(place for place in (path, *path.parents) if place.exists())
-        written = sum(file.stat().st_size for file in path.glob("blocks/*.npz"))
-        if needed.disk - written > (free := shutil.disk_usage(nearest).free):
+        files = [*path.glob("blocks/*.npz"), *path.glob("manifest.json")]
+        remaining = needed.disk - sum(file.stat().st_size for file in files)
+        if remaining > (free := shutil.disk_usage(nearest).free):
             raise InputError(
-                f"the sweep needs {size(needed.disk - written)} of disk, and {nearest} has "
-                f"{size(free)} free; {remedy}"
+                f"the sweep needs {size(remaining)} of disk, and {nearest} has {size(free)} free; "
+                f"{REMEDY}"
             )
 
 
-def check_memory(needed: int, remedy: str) -> None:
-    if needed > (total := psutil.virtual_memory().total):
+def _check_rounds(rounds: int) -> None:
+    if rounds > MAX_ROUNDS:
         raise InputError(
-            f"the sweep needs {size(needed)} of memory, and this machine has {size(total)}; {remedy}"
+            f"the sweep has {rounds:.1e} rounds, and the limit is {MAX_ROUNDS:.0e}; "
+            "use fewer runs or values, or a shorter horizon"
         )
 
 
+def check_memory(needed: int, remedy: str) -> None:
+    if needed > (total := usable_memory()):
+        raise InputError(
+            f"the sweep needs {size(needed)} of memory, and this machine has {size(total)}; "
+            f"{remedy}"
+        )
+
+
+def usable_memory() -> int:
+    """The machine's memory, or less if Slurm or a container has set a limit (cgroup v2)."""
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError):
+        own = Path(OWN_CGROUPS.read_text().rpartition("0::/")[2].strip())
+        for group in (own, *own.parents):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                limits.append(int((CGROUPS / group / "memory.max").read_text()))
+    return min(limits)
+
+
 def size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
+    return f"{count / scale:,.1f} {unit}"

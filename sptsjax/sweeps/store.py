@@ -9,7 +9,7 @@ import contextlib
 import io
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +18,9 @@ import numpy as np
 
 from sptsjax.engine.tasks import Table, Task
 from sptsjax.errors import InputError
-from sptsjax.files import TEMPORARY, write_atomically
+from sptsjax.files import remove_leftovers, write_atomically
 from sptsjax.sweeps.layout import Layout
-from sptsjax.sweeps.merging import Conflict, merge
+from sptsjax.sweeps.merging import Conflict, changed_lines, merge
 
 FORMAT_VERSION = 1
 
@@ -49,33 +49,41 @@ class Store:
             data = json.loads(self._manifest.read_bytes())
             if (version := data["format_version"]) == FORMAT_VERSION:
                 return Manifest(Layout.from_json(data["layout"]), data["provenance"])
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self._manifest} is not a sweep's manifest ({error!r})") from None
         raise InputError(f"{self.folder} has format version {version}; upgrade sptsjax to open it")
 
-    def merged_with(self, layout: Layout) -> Manifest:
+    def merged_with(self, layout: Layout, spec: str | None = None) -> Manifest:
         """What the manifest becomes when `layout` is added. This writes nothing."""
-        if self.folder.exists() and not self.folder.is_dir():
-            raise InputError(f"{self.folder} is a file; name a folder for the results")
+        for place in (self.folder, *self.folder.parents, self._blocks, self._checkpoints):
+            if place.is_file():
+                raise InputError(f"{place} is a file; name a folder for the results")
+        # In this order, because another command writes its manifest before anything else.
+        has_results = any(self._blocks.glob("*.npz")) or any(self._checkpoints.glob("*.npz"))
         if not self._manifest.exists():
-            if any(self._blocks.glob("*.npz")):
-                raise InputError(f"{self.folder} has blocks but no manifest; use another folder")
+            if has_results:
+                raise InputError(
+                    f"{self.folder} has blocks or checkpoints, but no {self._manifest.name} to say "
+                    "what they are of; use another folder"
+                )
             return Manifest(layout, [])
         stored = self.read_manifest()
         try:
             return stored._replace(layout=merge(stored.layout, layout))
         except Conflict as conflict:
+            edits = changed_lines(stored.provenance[-1].get("spec"), spec)
             raise InputError(
-                f"{self.folder} holds another sweep: {conflict}. "
+                f"{self.folder} holds another sweep: {conflict}{edits}. "
                 "Undo the change, or use another folder"
             ) from None
 
     @contextlib.contextmanager
     def writing(self, layout: Layout, provenance: dict[str, Any], process: int) -> Iterator[None]:
         """Hold the store, as process number `process` of one command, and add `layout` to it."""
-        self.merged_with(layout)
+        self.merged_with(layout, provenance.get("spec"))
         self.folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.folder / f".process{process}.lock")
+        manifest_lock = filelock.FileLock(self.folder / ".manifest.lock")
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -83,35 +91,45 @@ class Store:
                 f"another command is running a sweep in {self.folder}; wait for it, or stop it"
             ) from None
         try:
-            with filelock.FileLock(self.folder / ".manifest.lock"):
+            with manifest_lock:
                 self._extend(layout, provenance)
             yield
-            if process == 0:  # every task is done by now, so these were left by killed commands
-                for leftover in [*self.folder.rglob(f"*{TEMPORARY}"), *self._checkpoints.iterdir()]:
-                    if leftover.suffix == TEMPORARY or (self._blocks / leftover.name).exists():
-                        leftover.unlink(missing_ok=True)
+            if process == 0:
+                with manifest_lock:  # a host with nothing to compute may only now be arriving
+                    self._tidy()
         finally:
             lock.release()
 
     def _extend(self, layout: Layout, provenance: dict[str, Any]) -> None:
-        merged, history = self.merged_with(layout)
+        merged, history = self.merged_with(layout, provenance.get("spec"))
         if not history or provenance | {"date": None} != history[-1] | {"date": None}:
             history = [*history, provenance]
         data = {"format_version": FORMAT_VERSION, "provenance": history, "layout": merged.to_json()}
-        write_atomically(self._manifest, json.dumps(data).encode())
+        content = json.dumps(data).encode()
+        if not self._manifest.exists() or self._manifest.read_bytes() != content:
+            write_atomically(self._manifest, content)
         self._blocks.mkdir(exist_ok=True)
         self._checkpoints.mkdir(exist_ok=True)
 
-    def blocks(self) -> Iterator[StoredBlock]:
+    def _tidy(self) -> None:
+        """Every task is done by now, so these files were left by commands that were killed."""
+        for folder in (self.folder, self._blocks, self._checkpoints):
+            remove_leftovers(folder)
+        for checkpoint in self._checkpoints.glob("*.npz"):
+            if (self._blocks / checkpoint.name).exists():
+                checkpoint.unlink(missing_ok=True)
+
+    def blocks(self, skip: Container[str] = ()) -> Iterator[StoredBlock]:
+        """Every sound block, except those of the tasks named in `skip`."""
         for path in sorted(self._blocks.glob("*.npz")):
-            if block := self._read_block(path):
+            if path.stem not in skip and (block := self._read_block(path)):
                 yield block
 
     def block(self, task: Task) -> StoredBlock | None:
         return self._read_block(self._blocks / f"{task.name}.npz")
 
     def _read_block(self, path: Path) -> StoredBlock | None:
-        if (arrays := _read(path)) is None:
+        if (arrays := _read(path)) is None or "request" not in arrays:
             return None
         task = Task(tuple(arrays.pop("configurations").tolist()), range(*arrays.pop("runs")))
         return StoredBlock(task, str(arrays.pop("request")), arrays)
@@ -136,9 +154,18 @@ def _write(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def _read(path: Path) -> dict[str, np.ndarray] | None:
-    """A file that is absent or fails its checksum counts as not yet computed."""
+    """A file that is absent or damaged counts as not yet computed."""
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            return dict(arrays)
-    except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+        content = path.read_bytes()
+    except FileNotFoundError:
         return None
+    # np.load trusts an array's header before it reaches the checksum; `read` checks that first.
+    with contextlib.suppress(Exception), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if not any(member.comment for member in archive.infolist()):  # one can swallow others
+            return {
+                name.removesuffix(".npy"): np.load(
+                    io.BytesIO(archive.read(name)), allow_pickle=False
+                )
+                for name in archive.namelist()
+            }
+    return None

@@ -1,0 +1,161 @@
+"""`sptsjax sweep SPEC.toml --out DIR`."""
+
+import argparse
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sptsjax.errors import InputError
+
+if TYPE_CHECKING:
+    from sptsjax.specs import Spec
+
+LONGEST_TABLE = 24  # rows; a longer summary shows only the best of each policy
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("spec", type=Path, metavar="SPEC.toml", help="the sweep to run")
+    add("--out", type=Path, metavar="DIR", help="the folder for the store and summary.csv")
+    add("--dry-run", action="store_true", help="print the rounds, memory and disk; write nothing")
+    add(
+        "--export",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="also write every recorded value to a .csv, .parquet or .nc file; may be repeated",
+    )
+    add = parser.add_argument_group("several hosts").add_argument
+    add(
+        "--distributed",
+        action="store_true",
+        help="share the sweep among the processes that srun or mpirun started",
+    )
+    add("--coordinator", metavar="HOST:PORT", help="without a launcher: where process 0 listens")
+    add("--processes", type=int, metavar="N", help="with --coordinator: how many there are")
+    add("--process", type=int, metavar="I", help="with --coordinator: which this is, from 0")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    place = arguments.coordinator, arguments.processes, arguments.process
+    if arguments.out is None and not arguments.dry_run:
+        raise InputError("name a folder for the results with --out DIR, or add --dry-run")
+    if place != (None, None, None) and not arguments.distributed:
+        raise InputError("--coordinator, --processes and --process need --distributed")
+
+    from sptsjax.specs import read_spec
+    from sptsjax.sweeps import hosts
+    from sptsjax.sweeps.export import check_target
+
+    for path in arguments.export:
+        check_target(path)
+    # Hosts must join before a user's module can start JAX.
+    joins = arguments.distributed and not arguments.dry_run
+    with hosts.joined(*place) if joins else contextlib.nullcontext(0) as process:
+        spec = read_spec(arguments.spec)
+        _refuse_if_too_large(spec)
+        if arguments.dry_run:
+            _estimate(spec, arguments.out)
+            return
+        compute = _sweep if spec.tuning is None else _tune
+        results = compute(spec, arguments.out, arguments.distributed, is_first=process == 0)
+        for path in arguments.export if process == 0 else ():
+            results.export(path)
+            print(f"Wrote {path}")
+
+
+def _tuning_runs(spec: "Spec") -> int:
+    if spec.tuning is None:
+        return 0
+    from sptsjax.tuning.search import default_tuning_runs
+
+    return spec.tuning.get("tuning_runs", default_tuning_runs(spec.options["runs"]))
+
+
+def _refuse_if_too_large(spec: "Spec") -> None:
+    from sptsjax.sweeps.resources import check_before_building
+
+    runs, horizon, records = (spec.options[key] for key in ("runs", "horizon", "records"))
+    check_before_building(spec.configurations(), runs, horizon, records)
+
+
+def _estimate(spec: "Spec", folder: Path | None) -> None:
+    from sptsjax.sweeps import resources
+    from sptsjax.sweeps.grids import as_grid
+    from sptsjax.sweeps.store import Store
+    from sptsjax.sweeps.study import make_study
+
+    runs, searched = spec.options["runs"], _tuning_runs(spec)
+    study = make_study(spec.policies, spec.env, **spec.options | {"runs": searched + runs})
+    needed, bound = resources.needs(study), ""
+    if searched:  # the whole grid gets the tuning runs, and only the choices get the others
+        choices = len(as_grid(spec.env)) * len(spec.policies)
+        lanes = needed.configurations * searched + choices * runs
+        rounds, disk = lanes * study.layout.stops[-1], lanes * study.layout.bytes_per_run()
+        needed, bound = needed._replace(rounds=rounds, disk=disk), "at most "
+    print(f"configurations  {needed.configurations:,}")
+    print(f"rounds          {bound}{needed.rounds:,}")
+    print(f"memory          about {resources.size(needed.memory)}")
+    print(f"disk            about {resources.size(needed.disk)}")
+    if folder is not None:
+        Store(folder).merged_with(study.layout, spec.text)
+    resources.check_fits(study, folder)
+
+
+def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Any:
+    from sptsjax.sweeps.api import warn_of_failures
+    from sptsjax.sweeps.execution import Execution
+    from sptsjax.sweeps.export import write_csv
+    from sptsjax.sweeps.study import make_study
+
+    study = make_study(spec.policies, spec.env, **spec.options)
+    with Execution(study, folder, distributed=distributed, spec=spec.text) as execution:
+        execution.compute()
+        results = execution.results()
+        if is_first:
+            summary = warn_of_failures(results).summary()
+            write_csv(summary, folder / "summary.csv")
+            _show_summary(summary, results)
+    rounds = f"{execution.rounds_computed:,} of {study.layout.rounds():,} rounds"
+    print(f"Computed {rounds}. The results are in {folder / 'summary.csv'}")
+    return results
+
+
+def _tune(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Any:
+    from sptsjax.tuning.search import tune
+
+    options = spec.options | (spec.tuning or {}) | {"distributed": distributed, "spec": spec.text}
+    tuning = tune(spec.policies, spec.env, store=folder, **options)
+    if is_first:
+        tuning.write(folder)
+        _show(f"Final {tuning.results.metric.label}, on fresh runs:", tuning.ranking())
+        for caution in tuning.cautions():
+            print(caution)
+        print(f"The ranking is in {folder / 'ranking.csv'}")
+    return tuning.results
+
+
+def _show_summary(summary: Any, results: Any) -> None:
+    title = f"Final {results.metric.label}"
+    if len(summary) > LONGEST_TABLE:
+        ranked = summary.sort_values("mean", ascending=results.metric.lower_is_better)
+        best = ranked.drop_duplicates(["policy", *results.layout.environment_fields]).sort_index()
+        if len(best) < len(summary):
+            title += " at each policy's best values (chosen on these same runs, so flattering)"
+        summary = best
+    _show(f"{title}:", summary)
+
+
+def _show(title: str, table: Any) -> None:
+    """Plain text, so that no name is read as markup."""
+    print(title)
+    print(
+        table.fillna(float("nan")).to_string(
+            index=False, na_rep="", float_format=_short, max_rows=60
+        )
+    )
+
+
+def _short(number: float) -> str:
+    return f"{number:.0f}" if abs(number) >= 1000 else f"{number:.4g}"
