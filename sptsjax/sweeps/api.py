@@ -17,7 +17,7 @@ def sweep(
     env: Any,
     *,
     runs: int | range,
-    horizon: int,
+    horizon: int | None = None,
     seed: int = 0,
     records: int = 200,
     dtype: Any = None,
@@ -28,8 +28,9 @@ def sweep(
     """Run every configuration on the same runs, on every core or local device.
 
     policies:    a name for each policy or grid of policies
-    env:         an environment, or a grid of them
+    env:         an environment, a grid of them, or a `Log` to replay
     runs:        how many, or a range of run numbers; run k meets the same draws in any sweep
+    horizon:     how many rounds; for a log, how many events, and by default all
     records:     how many evenly spaced rounds to keep
     dtype:       "float32" or "float64"; by default, float64 only if JAX has it enabled
     store:       a folder to save to as work finishes; the same call resumes or extends it
@@ -66,4 +67,6 @@ def warn_of_failures(results: Results) -> Results:
             RuntimeWarning,
             stacklevel=3,
         )
+    if scarcity := results.scarcity():
+        warnings.warn(scarcity, RuntimeWarning, stacklevel=3)
     return results

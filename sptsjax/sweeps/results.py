@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from sptsjax import checks
+from sptsjax.logs import rates
 from sptsjax.sweeps.layout import Layout
 
 
@@ -18,6 +19,12 @@ class Results(Mapping[str, xr.Dataset]):
     regret      cumulative regret
     error       |mu_hat - mu|_2
     failed_at   the round at which a run went non-finite; 0 if it did not, -1 if not yet computed
+
+    On a log, `t` counts events, and these take the place of `regret` and `error`:
+
+    matched     how many events have counted so far
+    reward      their mean reward; NaN until the first
+    reward_sd   the standard deviation of their rewards
 
     The curves of a run that failed or is not yet computed are NaN.
     """
@@ -65,8 +72,16 @@ class Results(Mapping[str, xr.Dataset]):
                 "q25": q25,
                 "q75": q75,
             }
+            if "matched" in self.layout.variables:
+                statistics |= rates.columns(self[name], self.layout.settings)
             frames.append(self._labels(name).assign(**statistics))
         return self._join(frames)
+
+    def scarcity(self) -> str | None:
+        """For a log with too few matches or clicks to rank anything, a sentence that says so."""
+        if "matched" not in self.layout.variables:
+            return None
+        return rates.scarcity(self.summary(), self.layout.settings["rewards"] == "binary")
 
     def failures(self) -> pd.DataFrame:
         """One row for each run that went non-finite: its configuration, `run` and `failed_at`."""

@@ -11,12 +11,16 @@ from sptsjax import round as one
 from sptsjax.engine.simulator import Simulator
 from sptsjax.engine.tasks import Runner
 from sptsjax.errors import InputError
+from sptsjax.logs.replayer import Replayer
+from sptsjax.logs.source import Log
+from sptsjax.policies.base import Policy
 from sptsjax.sweeps.description import describe, digest
 from sptsjax.sweeps.grids import Grid, as_grid, check_size
 from sptsjax.sweeps.layout import Entry, Layout, Point
 
 # Results give these names to their own axes and columns.
 RESERVED = {"policy", "run", "runs", "t", "mean", "se", "median", "q25", "q75", "failed_at"}
+RESERVED |= {"reward", "reward_sd", "matched", "low", "high", "lift", "enough_data"}
 
 
 class Study(NamedTuple):
@@ -30,7 +34,7 @@ def make_study(
     env: Any,
     *,
     runs: int | range,
-    horizon: int,
+    horizon: int | None = None,
     seed: int = 0,
     records: int = 200,
     dtype: Any = None,
@@ -38,10 +42,12 @@ def make_study(
     """Check the arguments of `sweep`. Nothing is compiled yet."""
     named, environments = _named(policies), as_grid(env)
     check_size(len(environments) * sum(map(len, named.values())))
-    numbers, stops, dtype = _run_numbers(runs), recorded_rounds(horizon, records), _dtype(dtype)
+    numbers, dtype = _run_numbers(runs), _dtype(dtype)
     one.seed_words(seed)
+    stops = recorded_rounds(_horizon(horizon, env), records)
 
-    worlds = [(labels, world, describe(world)) for labels, world in environments]
+    on_log = isinstance(env, Log)
+    worlds = [(labels, x, x.describe() if on_log else describe(x)) for labels, x in environments]
     components: dict[str, tuple[Any, Any]] = {}
     descriptions, entries = {}, {}
     shared = RESERVED.union(*(members.axes for members in named.values()))
@@ -52,21 +58,23 @@ def make_study(
         points = []
         for world_labels, world, world_fields in worlds:
             for labels, policy, fields in players:
-                one.check_pair(policy, world)
+                (_check_policy if on_log else one.check_pair)(policy, world)
                 description = {"policy": fields, "environment": world_fields}
                 key = _unique_key(description, (policy, world), components)
                 components[key], descriptions[key] = (policy, world), description
                 points.append(Point(key, [*world_labels.values(), *labels.values()]))
         entries[name] = Entry([*rename.values(), *own], points)
 
-    runner = Simulator(components, stops, seed, dtype)
+    settings = {"seed": int(seed), "horizon": int(stops[-1]), "records": len(stops), "dtype": dtype}
+    runner: Runner
+    if on_log:
+        by_key = {key: policy for key, (policy, _) in components.items()}
+        runner = replayer = Replayer(by_key, env.read(), stops, seed, dtype)
+        settings = replayer.settings() | settings
+    else:
+        runner = Simulator(components, stops, seed, dtype)
     layout = Layout(
-        settings={
-            "seed": int(seed),
-            "horizon": int(horizon),
-            "records": len(stops),
-            "dtype": dtype,
-        },
+        settings=settings,
         runs=numbers,
         stops=runner.stops.tolist(),
         metric=runner.metric,
@@ -83,6 +91,27 @@ def recorded_rounds(horizon: int, records: int) -> np.ndarray:
     horizon = checks.integer("horizon", horizon, 1, checks.MAX_HORIZON)
     records = min(checks.integer("records", records, 1, checks.MAX_RECORDS), horizon)
     return np.arange(1, records + 1, dtype=np.int64) * horizon // records
+
+
+def _horizon(horizon: int | None, env: Any) -> int:
+    """A log's rounds are its events, matched or not."""
+    if hasattr(env, "iloc"):
+        raise InputError("a DataFrame must be given as a log: sptsjax.Log(frame, ...)")
+    if not isinstance(env, Log):
+        if horizon is None:
+            raise InputError("horizon is missing; only a log has a length of its own")
+        return horizon
+    if horizon is not None and checks.integer("horizon", horizon, 1) > env.events:
+        raise InputError(
+            f"horizon is {horizon:,}, but the log has {env.events:,} events; leave horizon out "
+            "to replay them all"
+        )
+    return env.events if horizon is None else horizon
+
+
+def _check_policy(policy: Any, log: Log) -> None:
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy must be an instance of sptsjax.Policy, not {policy!r}")
 
 
 def _unique_key(description: Any, pair: Any, taken: dict[str, Any]) -> str:

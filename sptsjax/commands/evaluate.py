@@ -1,0 +1,53 @@
+"""`sptsjax evaluate LOG --format obd --target uniform|TABLE.csv --out DIR`."""
+
+import argparse
+from pathlib import Path
+
+from sptsjax.errors import InputError
+
+TABLE_OPTIONS = {
+    "arm": "the column of the arm that was shown (default: arm)",
+    "reward": "the column of its reward (default: reward)",
+    "propensity": 'the column of the probability that it had, or "uniform" (default: propensity)',
+    "position": "the column of its place on the page",
+    "pool": "the column that lists the arms on offer (default: all of them)",
+    "arms": "a file with one row for each arm (default: the arms that the log names)",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", type=Path, nargs="+", metavar="LOG", help="the log's files")
+    add("--format", choices=["r6a", "obd", "table"], default="table", help="(default: table)")
+    add(
+        "--target",
+        default="uniform",
+        metavar="uniform|TABLE.csv",
+        help="the policy; a table has the columns position, arm and probability",
+    )
+    add("--out", type=Path, metavar="DIR", help="the folder for estimates.csv")
+    add("--resamples", type=int, default=2000, metavar="N", help="of the bootstrap (default: 2000)")
+    add("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
+    add = parser.add_argument_group("the format table").add_argument
+    for name, summary in TABLE_OPTIONS.items():
+        add(f"--{name}", metavar="FILE" if name == "arms" else "COLUMN", help=summary)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    folder = arguments.out
+    if folder is not None and folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; name a folder for the results")
+
+    from sptsjax.logs.estimators import evaluate
+    from sptsjax.logs.source import Log
+    from sptsjax.sweeps.export import write_csv
+
+    options = {name: value for name in TABLE_OPTIONS if (value := getattr(arguments, name))}
+    log = Log(arguments.files, arguments.format, **options)
+    table = evaluate(log, arguments.target, resamples=arguments.resamples, seed=arguments.seed)
+    print(f"Reward per event on {log.events:,} events, with 95% intervals:")
+    print(table.to_string(index=False, float_format="{:.10g}".format))
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_csv(table, folder / "estimates.csv")
+        print(f"The estimates are in {folder / 'estimates.csv'}")

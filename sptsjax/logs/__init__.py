@@ -1,0 +1,6 @@
+"""Click logs: reading them, replaying policies on them, and estimating a fixed policy's reward.
+
+r6a, table and arrays read a format each into events. recording keeps what was read, so that text
+is parsed once, and source is the public `Log`. kernel replays one run on a chunk of events, and
+replayer feeds it for a sweep.
+"""

@@ -1,0 +1,76 @@
+"""A log given as arrays."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sptsjax import checks
+from sptsjax.errors import InputError
+from sptsjax.logs.events import EMPTY, Events, Reader
+from sptsjax.logs.rows import LARGEST
+
+NUMBERS_PER_BATCH = 2**20
+EVENTS_PER_BATCH = 16_384
+
+
+class ArrayReader(Reader):
+    """`Log.from_arrays` describes the arguments. Those that may be None come in `optional`."""
+
+    def __init__(self, contexts: Any, arm: Any, reward: Any, **optional: Any) -> None:
+        super().__init__()
+        self.contexts = _numbers("contexts", contexts)
+        if self.contexts.ndim not in (2, 3) or 0 in self.contexts.shape:
+            raise InputError(
+                "contexts must have shape (events, arms, dim) or (arms, dim), "
+                f"not {self.contexts.shape}"
+            )
+        self.slots = checks.integer("arms", self.contexts.shape[-2], 1, checks.MAX_ARMS)
+        self.codes = {str(slot): slot for slot in range(self.slots)}
+        self.count = len(self.contexts) if self.contexts.ndim == 3 else np.size(arm)
+        given = {"arm": arm, "reward": reward} | {
+            k: x for k, x in optional.items() if x is not None
+        }
+        self.arrays = {name: _numbers(name, values) for name, values in given.items()}
+        for name, values in self.arrays.items():
+            width = {"available": (self.slots,), "user": np.atleast_1d(values).shape[-1:]}
+            if values.shape != (shape := (self.count, *width.get(name, ()))):
+                raise InputError(f"{name} must have shape {shape}, not {values.shape}")
+
+    def read(self) -> Iterator[Events]:
+        size = NUMBERS_PER_BATCH // self.contexts[0].size if self.contexts.ndim == 3 else np.inf
+        size = int(max(1, min(size, EVENTS_PER_BATCH)))
+        for start in range(0, self.count, size):
+            yield self._events(start, min(start + size, self.count))
+
+    def _events(self, start: int, stop: int) -> Events:
+        def require(good: np.ndarray, message: str) -> None:
+            if not good.all():
+                raise InputError(f"event {start + np.argwhere(~good)[0, 0]}: {message}")
+
+        part = {name: values[start:stop].astype(float) for name, values in self.arrays.items()}
+        for name, values in part.items():
+            require(abs(values) < LARGEST, f"{name} is missing or not finite")
+        slots, ones = np.arange(self.slots), np.ones(stop - start)
+        require(np.isin(part["arm"], slots), f"unknown arm; arms are 0 to {self.slots - 1}")
+        varies = self.contexts.ndim == 3 or "available" in part
+        pool = np.arange(len(ones)) * varies
+        available = part.get("available", np.ones((pool[-1] + 1, self.slots))) != 0
+        shown = part["arm"].astype(np.int32)
+        require(available[pool, shown], "the arm that was shown is not available")
+        contexts = self.contexts[start:stop] if self.contexts.ndim == 3 else self.contexts
+        features = np.where(available[..., None], contexts, 0.0)
+        require(abs(features) < LARGEST, "contexts is missing or not finite")
+        propensity = part.get("propensity", 1 / available.sum(1)[pool])
+        require((propensity > 0) & (propensity <= 1), "propensity must be above 0 and at most 1")
+        user, position = part.get("user", ones[:, None]), part.get("position", ones)
+        members = np.where(available, slots, EMPTY)
+        return Events(user, pool, shown, part["reward"], propensity, position, members, features)
+
+
+def _numbers(name: str, values: Any) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+        return array if array.dtype.kind in "biuf" else array.astype(float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers") from None

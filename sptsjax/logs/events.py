@@ -1,0 +1,75 @@
+"""Logged events in one form, whatever the format that they came from."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+EMPTY = -1  # a slot that holds no arm
+
+
+class Events(NamedTuple):
+    """A batch of events. Pools repeat, so each is listed once and the events point to it."""
+
+    user: np.ndarray  # (events, user features)
+    pool: np.ndarray  # (events,): a row of `members` and `features`
+    shown: np.ndarray  # (events,): a slot of that pool
+    reward: np.ndarray  # (events,)
+    propensity: np.ndarray  # (events,): the logging policy's probability of the arm shown
+    position: np.ndarray  # (events,): the place on the page
+    members: np.ndarray  # (pools, slots): each arm's code, or EMPTY
+    features: np.ndarray  # (pools, slots, arm features)
+
+    def part(self, start: int, stop: int) -> "Events":
+        """These events, with only the pools that they use."""
+        *columns, members, features = self
+        cut = Events._make([*(column[start:stop] for column in columns), members, features])
+        used, pool = np.unique(cut.pool, return_inverse=True)
+        return cut._replace(pool=pool, members=members[used], features=features[used])
+
+    def pool_sizes(self) -> np.ndarray:
+        return (self.members != EMPTY).sum(1)[self.pool]
+
+
+class Reader:
+    """One pass over a log. What depends on the whole log waits for `complete` and `encode`."""
+
+    def __init__(self) -> None:
+        self.codes: dict[str, int] = {}  # of the arms, by the name that the log gives them
+        self.dropped: Counter[str] = Counter()  # what was left out, by reason
+
+    def code(self, name: str) -> int:
+        return self.codes.setdefault(name, len(self.codes))
+
+    def read(self) -> Iterator[Events]:
+        raise NotImplementedError
+
+    def complete(self, events: Events) -> Events:
+        """Fill in the pools and propensities that `read` could not yet know."""
+        return events
+
+    def encode(self, events: Events) -> Events:
+        """Turn the features into the numbers that policies see."""
+        return events
+
+    def encoding(self) -> object:
+        """All that `encode` depends on."""
+        return None
+
+
+def padded(rows: list[np.ndarray], fill: int) -> np.ndarray:
+    """Stack arrays whose first axes differ in length."""
+    stacked = np.full((len(rows), max(map(len, rows)), *rows[0].shape[1:]), fill, rows[0].dtype)
+    for target, row in zip(stacked, rows):
+        target[: len(row)] = row
+    return stacked
+
+
+def find_slots(members: np.ndarray, pool: np.ndarray, arms: np.ndarray) -> np.ndarray:
+    """Where each event's arm is in its pool, or EMPTY if it is not there."""
+    stride = max(members.max(), arms.max()) + 2
+    places = (np.arange(len(members))[:, None] * stride + members).ravel()
+    order, wanted = np.argsort(places), pool * stride + arms
+    found = order[np.searchsorted(places, wanted, sorter=order).clip(max=len(order) - 1)]
+    return np.where((places[found] == wanted) & (arms != EMPTY), found % members.shape[1], EMPTY)

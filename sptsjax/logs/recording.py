@@ -1,0 +1,87 @@
+"""A log as it was read. Text is parsed once, into a compressed temporary file that runs share."""
+
+import hashlib
+import itertools
+import math
+import pickle
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from sptsjax.errors import InputError
+from sptsjax.logs.events import Events, Reader
+
+
+class Recording:
+    """The events, and what can be known only once all of them have been seen.
+
+    events   how many there are
+    slots    the size of the largest pool
+    floor    the smallest propensity
+    binary   whether every reward is 0 or 1
+    digest   of all that replay depends on
+    """
+
+    def __init__(self, reader: Reader, name: str) -> None:
+        self.reader = reader
+        # Only this object can reach the file, so what is unpickled is what it pickled.
+        self._file = tempfile.TemporaryFile(prefix="sptsjax-log-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._seeking = threading.Lock()
+        self._index: list[tuple[int, int, int]] = []  # offset, and size packed and unpacked
+        counts = [self._append(events) for events in reader.read() if len(events.reward)]
+        self._starts = [0, *itertools.accumulate(counts)]
+        self.events = self._starts[-1]
+        if not self.events:
+            raise InputError(f"{name} holds no events")
+
+        self.slots, self.floor, self.binary = 0, 1.0, True
+        digest = hashlib.sha256(repr((reader.codes, reader.encoding())).encode())
+        for events in self.batches():
+            self.slots = max(self.slots, events.members.shape[1])
+            self.floor = min(self.floor, float(events.propensity.min()))
+            self.binary &= bool(((events.reward == 0) | (events.reward == 1)).all())
+            for array in events:
+                digest.update(repr(array.shape).encode() + array.tobytes())
+        self.digest = digest.hexdigest()[:16]
+
+    def batches(self, start: int = 0, stop: float = math.inf) -> Iterator[Events]:
+        """Events `start` to `stop`, counted from 0. Several threads may read at once."""
+        for (first, last), place in zip(itertools.pairwise(self._starts), self._index):
+            if start < last and first < stop:
+                events = self.reader.complete(self._load(*place))
+                if first < start or stop < last:
+                    events = events.part(max(start - first, 0), int(min(stop, last)) - first)
+                yield events
+
+    def dim(self) -> int:
+        """The length of a context."""
+        first = next(self.batches(0, 1))
+        one_arm = first._replace(members=first.members[:, :1], features=first.features[:, :1])
+        encoded = self.reader.encode(one_arm)
+        return encoded.user.shape[-1] * encoded.features.shape[-1]
+
+    def uniform_reward(self, stop: int) -> float:
+        """The self-normalised estimate of uniform play's reward on the first `stop` events."""
+        sums = np.zeros(2)
+        for events in self.batches(0, stop):
+            weights = 1 / (events.pool_sizes() * events.propensity)
+            sums += (weights * events.reward).sum(), weights.sum()
+        return float(f"{sums[0] / sums[1]:.12g}")  # the last digits vary with the machine
+
+    def _append(self, events: Events) -> int:
+        content = pickle.dumps(events, pickle.HIGHEST_PROTOCOL)
+        packed = pa.compress(content, "lz4")
+        self._index.append((self._file.tell(), packed.size, len(content)))
+        self._file.write(packed)
+        return len(events.reward)
+
+    def _load(self, offset: int, packed: int, size: int) -> Events:
+        with self._seeking:
+            self._file.seek(offset)
+            content = self._file.read(packed)
+        return pickle.loads(pa.decompress(content, size, "lz4"))

@@ -1,0 +1,168 @@
+"""Streaming named columns from a CSV file, a Parquet file or a DataFrame."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+from pyarrow import parquet
+
+from sptsjax import checks
+from sptsjax.errors import InputError
+from sptsjax.logs.rows import Rows
+
+ROWS_PER_BATCH = 16_384
+BYTES_PER_BATCH = 2**20
+TITLE_LINES = 50  # how far down a header is looked for
+
+
+class Sheet:
+    """A table whose header has the `required` columns, in any letter case."""
+
+    def __init__(self, source: Any, required: Sequence[str], remedy: str = "") -> None:
+        self.source = source
+        self.name = str(source) if isinstance(source, Path) else "the DataFrame"
+        try:
+            if not isinstance(source, Path):
+                self._batches, header = self._frame, list(map(str, source.columns))
+            elif source.suffix.lower() in (".parquet", ".pq"):
+                self._batches, header = self._parquet, parquet.read_schema(source).names
+            else:
+                self._batches, header = self._csv, self._find_header(required)
+        except (OSError, pa.ArrowException, csv.Error) as error:
+            raise InputError(f"{self.name} cannot be read: {error}") from None
+        self.header = [name.strip() for name in header]
+        for column in required:
+            if not self.has(column):
+                found = ", ".join(self.header)[:200]
+                advice = checks.hint(column, self.header) or f" among {found}"
+                if not found.isprintable() or "\ufffd" in found:
+                    advice = "; it is not UTF-8 text, so save it as CSV UTF-8"
+                raise InputError(f"{self.name} has no column {column!r}{advice}{remedy}")
+
+    def has(self, column: str) -> bool:
+        return _key(column) in map(_key, self.header)
+
+    def other_columns(self, column: str) -> list[str]:
+        """The rest of the header, but for the row numbers that R and pandas write."""
+        row_numbers = ("", "unnamed:_0", "__index_level_0__")
+        return [name for name in self.header if _key(name) not in (_key(column), *row_numbers)]
+
+    def rows(self, columns: Sequence[str]) -> Iterator[Rows]:
+        places = {column: self._place(column) for column in columns}
+        self._line = 0
+        try:
+            for rows in self._batches(places):
+                if len(rows.lines):
+                    self._line = rows.lines[-1]
+                    yield rows
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(
+                f"{self.name} is truncated or damaged, at or after line {self._line + 1}: {error}"
+            ) from None
+
+    def _place(self, column: str) -> int:
+        places = [i for i, name in enumerate(self.header) if _key(name) == _key(column)]
+        if len(places) > 1:
+            raise InputError(f"{self.name} has {len(places)} columns named {column!r}; keep one")
+        return places[0]
+
+    def _find_header(self, required: Sequence[str]) -> list[str]:
+        """The line, and the separator, that give the most required columns."""
+        with pa.input_stream(self.source) as stream:
+            start = stream.read(2**18).decode("utf-8-sig", errors="replace")
+        lines = itertools.islice(io.StringIO(start, newline=None), TITLE_LINES)
+        candidates = [
+            (next(csv.reader([line], delimiter=separator)), number, separator)
+            for number, line in enumerate(lines, 1)
+            for separator in ",;\t|"
+            if line.strip()
+        ]
+        if not candidates:
+            raise InputError(f"{self.name} is empty")
+        wanted = set(map(_key, required))
+        header, self._header_line, self._separator = max(
+            candidates, key=lambda c: (len(wanted & set(map(_key, c[0]))), -c[1], len(c[0]))
+        )
+        return header
+
+    def _csv(self, places: dict[str, int]) -> Iterator[Rows]:
+        blank: list[int] = []
+        ragged: list[Any] = []
+
+        def on_ragged(row: Any) -> str:
+            if row.text.strip(f" \t\x1a{self._separator}"):
+                ragged.append(row)
+                return "error"
+            blank.append(row.number)
+            return "skip"
+
+        names = [str(place) for place in range(len(self.header))]
+        wanted = dict.fromkeys((names[place] for place in places.values()), pa.binary())
+        reading = arrow_csv.ReadOptions(
+            use_threads=False,
+            block_size=BYTES_PER_BATCH,
+            skip_rows=self._header_line,
+            column_names=names,
+        )
+        parsing = arrow_csv.ParseOptions(
+            delimiter=self._separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,  # so that rows can be counted as lines
+            invalid_row_handler=on_ragged,
+        )
+        converting = arrow_csv.ConvertOptions(column_types=wanted, include_columns=list(wanted))
+        first = self._header_line + 1
+        try:
+            for batch in arrow_csv.open_csv(
+                self.source, read_options=reading, parse_options=parsing, convert_options=converting
+            ):
+                if not len(batch):
+                    continue
+                span = np.arange(first, first + len(batch) + len(blank))
+                lines = span[~np.isin(span, blank)][: len(batch)]
+                first = lines[-1] + 1
+                filled = sum(pc.binary_length(values).to_numpy() for values in batch.columns) > 0
+                columns = {c: batch[names[place]].filter(filled) for c, place in places.items()}
+                yield Rows(f"{self.name}, line", lines[filled], columns, self._separator == ";")
+        except pa.ArrowInvalid as error:
+            if ragged:
+                raise InputError(
+                    f"{self.name}, line {ragged[0].number}: found {ragged[0].actual_columns} "
+                    f"fields, but the header has {len(names)}; give every line the same number"
+                ) from None
+            if "Empty CSV file" not in str(error):
+                raise
+
+    def _parquet(self, places: dict[str, int]) -> Iterator[Rows]:
+        with parquet.ParquetFile(self.source, pre_buffer=False) as file:
+            names = {column: file.schema_arrow.names[place] for column, place in places.items()}
+            first = 1
+            for batch in file.iter_batches(ROWS_PER_BATCH, columns=sorted(set(names.values()))):
+                columns = {column: batch[name] for column, name in names.items()}
+                yield Rows(f"{self.name}, row", first + np.arange(len(batch)), columns)
+                first += len(batch)
+
+    def _frame(self, places: dict[str, int]) -> Iterator[Rows]:
+        for start in range(0, len(self.source), ROWS_PER_BATCH):
+            part = self.source.iloc[start : start + ROWS_PER_BATCH]
+            columns = {column: _as_arrow(part.iloc[:, place]) for column, place in places.items()}
+            yield Rows(f"{self.name}, index", part.index.to_numpy(), columns)
+
+
+def _as_arrow(series: Any) -> pa.Array:
+    try:
+        values = pa.array(series, from_pandas=True)
+    except pa.ArrowException:  # numbers and text in one column
+        values = pa.array(series.astype("string"), from_pandas=True)
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold().replace(" ", "_")

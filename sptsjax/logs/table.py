@@ -1,0 +1,169 @@
+"""Logs with one row for each event: the user's own tables, and the Open Bandit Dataset."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sptsjax import checks
+from sptsjax.errors import InputError
+from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
+from sptsjax.logs.features import Encoder, indicators
+from sptsjax.logs.rows import Rows, plain_name
+from sptsjax.logs.sheets import Sheet
+
+UNIFORM = "uniform"
+
+
+class Columns(NamedTuple):
+    """Where a table keeps what. `Log` describes each field."""
+
+    arm: str = "arm"
+    reward: str = "reward"
+    propensity: str = "propensity"
+    position: str | None = None
+    pool: str | None = None
+    user_features: Sequence[str] = ()
+    arm_features: Sequence[str] | None = None
+    categories: Sequence[str] = ()
+
+
+OBD = Columns("item_id", "click", "propensity_score", "position")
+OBD_USER_FEATURES = [f"user_feature_{i}" for i in range(4)]
+OBD_ARMS = "item_context.csv"
+
+
+class Catalogue(NamedTuple):
+    """The arms that a table of arms lists, and their features."""
+
+    name: str
+    features: dict[int, np.ndarray]  # by code
+
+
+class TableReader(Reader):
+    """`arms` has, for each source, the table of its arms, or None if the log alone names them."""
+
+    def __init__(self, sources: list[Any], arms: list[Any], columns: Columns) -> None:
+        super().__init__()
+        self.sources, self.arms, self.columns = sources, arms, columns
+        self.of_user = Encoder(columns.user_features, columns.categories)
+        self.of_arm = Encoder(columns.arm_features or (), columns.categories)
+
+    def read(self) -> Iterator[Events]:
+        arm, reward, propensity, position, pool, user_features, *_ = self.columns
+        logged = None if propensity == UNIFORM else propensity
+        wanted = [name for name in (arm, reward, logged, position, pool, *user_features) if name]
+        remedy = f'. If every arm was equally likely, set propensity to "{UNIFORM}"'
+        sheets = [Sheet(source, [x for x in wanted if x != logged]) for source in self.sources]
+        sheets = [Sheet(sheet.source, wanted, remedy) for sheet in sheets]
+        for sheet, catalogue in zip(sheets, self._catalogues()):
+            for rows in sheet.rows(wanted):
+                yield self._events(rows, catalogue)
+
+    def _catalogues(self) -> list[Catalogue | None]:
+        if self.arms[0] is not None:
+            return [self._catalogue([table]) for table in self.arms]
+        in_the_log = self._catalogue(self.sources) if self.columns.arm_features else None
+        return [in_the_log] * len(self.sources)
+
+    def _catalogue(self, tables: list[Any]) -> Catalogue:
+        arm, features = self.columns.arm, dict[int, np.ndarray]()
+        for table in tables:
+            sheet = Sheet(table, [arm, *self.of_arm.columns])
+            if self.columns.arm_features is None and not self.of_arm.columns:
+                self.of_arm.columns = sheet.other_columns(arm)
+            for rows in sheet.rows([arm, *self.of_arm.columns]):
+                self._add_arms(rows, features)
+        if not features:
+            raise InputError(f"{sheet.name} lists no arms")
+        return Catalogue(sheet.name, features)
+
+    def _add_arms(self, rows: Rows, features: dict[int, np.ndarray]) -> None:
+        (names, which), values = rows.names(self.columns.arm), self.of_arm.read(rows)
+        firsts = values[np.unique(which, return_index=True)[1]]
+        known = np.array([features.setdefault(self.code(n), x) for n, x in zip(names, firsts)])
+        checks.number("the number of arms", len(self.codes), 1, checks.MAX_ARMS)
+        rows.refuse(
+            (known[which] != values).any(1),
+            lambda row: f"arm {names[which[row]]} had other features before; an arm has one set",
+        )
+
+    def _events(self, rows: Rows, catalogue: Catalogue | None) -> Events:
+        columns, count = self.columns, len(rows.lines)
+        names, which = rows.names(columns.arm)
+        arms = self._codes(rows, [[name] for name in names], which, catalogue)[which, 0]
+        pool = np.zeros(count, np.int32)
+        if columns.pool:
+            texts, pool = rows.names(columns.pool)
+            members = self._codes(rows, list(map(_listed, texts)), pool, catalogue)
+        else:  # with no catalogue, this is every arm so far; `complete` adds the rest
+            members = np.array([list(catalogue.features if catalogue else self.codes.values())])
+        shown = find_slots(members, pool, arms)
+        rows.refuse(
+            shown == EMPTY,
+            lambda row: f"{names[which[row]]!r} is an unknown arm: it is not in this row's pool",
+        )
+
+        features = np.zeros((*members.shape, len(self.of_arm.columns)))
+        if catalogue:
+            used, places = np.unique(members[members != EMPTY], return_inverse=True)
+            features[members != EMPTY] = np.array([catalogue.features[x] for x in used])[places]
+        reward = rows.numbers(columns.reward, "reward")
+        propensity = position = np.ones(count)
+        if columns.propensity != UNIFORM:
+            propensity = rows.numbers(columns.propensity, "propensity")
+            rows.refuse(
+                (propensity <= 0) | (propensity > 1),
+                lambda row: (
+                    f"the propensity must be above 0 and at most 1, not {propensity[row]:g}"
+                ),
+            )
+        if columns.position:
+            position = rows.numbers(columns.position, "position")
+        user = self.of_user.read(rows)
+        return Events(user, pool, shown, reward, propensity, position, members, features)
+
+    def _codes(
+        self, rows: Rows, lists: list[list[str]], which: np.ndarray, catalogue: Catalogue | None
+    ) -> np.ndarray:
+        """The codes of each list of arms, padded. Row i holds `lists[which[i]]`."""
+        codes = [np.array([self.code(name) for name in names], np.int32) for names in lists]
+        checks.number("the number of arms", len(self.codes), 1, checks.MAX_ARMS)
+        if catalogue:
+            unknown = [[x for x in xs if self.codes[x] not in catalogue.features] for xs in lists]
+            rows.refuse(
+                np.array(list(map(bool, unknown)))[which],
+                lambda row: (
+                    f"{unknown[which[row]][0]!r} is an unknown arm: it is not in {catalogue.name}"
+                ),
+            )
+        return padded(codes, EMPTY)
+
+    def complete(self, events: Events) -> Events:
+        if not (self.columns.pool or self.columns.arm_features) and self.arms[0] is None:
+            members = np.arange(len(self.codes))[None]
+            events = events._replace(members=members, features=np.zeros((*members.shape, 0)))
+        if self.columns.propensity == UNIFORM:
+            events = events._replace(propensity=1 / events.pool_sizes())
+        return events
+
+    def encode(self, events: Events) -> Events:
+        # The constant gives each arm feature an effect of its own, beside those that vary by user.
+        user = np.pad(self.of_user.expand(events.user), [(0, 0), (1, 0)], constant_values=1)
+        if self.of_arm.columns:
+            return events._replace(user=user, features=self.of_arm.expand(events.features))
+        return events._replace(
+            user=user, features=indicators(events.members[..., None], self.codes)
+        )
+
+    def encoding(self) -> object:
+        return list(self.of_user.levels.values()), list(self.of_arm.levels.values())
+
+
+def _listed(text: str) -> list[str]:
+    """The arms in "3 7 9", "red shoe|blue hat", "3,7,9" or "['a', 'b']"."""
+    text = text.strip("[]")
+    parts = re.split(r"[|;,]", text) if re.search(r"[|;,]", text) else text.split()
+    names = (plain_name(part.strip().strip("'\"")) for part in parts)
+    return list(dict.fromkeys(filter(None, names))) or [text]

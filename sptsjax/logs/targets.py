@@ -1,0 +1,83 @@
+"""A fixed policy to evaluate: a probability for each arm, at each position."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sptsjax.errors import InputError
+from sptsjax.logs.events import Events
+from sptsjax.logs.rows import Rows
+from sptsjax.logs.sheets import Sheet
+
+TOLERANCE = 1e-4  # on a sum of probabilities that were rounded when they were typed
+
+
+class Target:
+    """A file or DataFrame with the columns `position`, `arm` and `probability`.
+
+    With no `position` column, the probabilities hold at every position.
+    """
+
+    def __init__(self, source: Any) -> None:
+        if isinstance(source, str | os.PathLike) and Path(source).is_file():
+            source = Path(source)
+        elif not hasattr(source, "iloc"):
+            raise InputError(
+                'the target must be "uniform" or a table with the columns position, arm and '
+                f"probability, and there is no file {source}"
+            )
+        sheet = Sheet(source, ["arm", "probability"])
+        self.name, self.by_position = sheet.name, sheet.has("position")
+        self.probabilities: dict[float, dict[str, float]] = {}
+        self.places: dict[str, str] = {}  # where each arm is first named
+        for rows in sheet.rows(["arm", "probability", *["position"] * self.by_position]):
+            self._add(rows)
+        if not self.probabilities:
+            raise InputError(f"{self.name} lists no arms")
+        for position, arms in self.probabilities.items():
+            if abs((total := sum(arms.values())) - 1) > TOLERANCE:
+                where = f" at position {position:g}" * self.by_position
+                raise InputError(f"{self.name}: the probabilities{where} sum to {total:g}, not 1")
+
+    def _add(self, rows: Rows) -> None:
+        (names, which), values = rows.names("arm"), rows.numbers("probability")
+        positions = rows.numbers("position") if self.by_position else np.zeros(len(values))
+        rows.refuse(
+            (values < 0) | (values > 1),
+            lambda row: f"a probability must be from 0 to 1, not {values[row]:g}",
+        )
+        for line, position, index, value in zip(rows.lines, positions, which, values):
+            arms, name = self.probabilities.setdefault(position, {}), names[index]
+            if name in arms:
+                raise InputError(f"{rows.place} {line}: arm {name} is listed twice at one position")
+            arms[name] = value
+            self.places.setdefault(name, f"{rows.place} {line}")
+
+    def check_arms(self, codes: dict[str, int]) -> None:
+        for name, place in self.places.items():
+            if name not in codes:
+                known = ", ".join(list(codes)[:5]) + ", ..." * (len(codes) > 5)
+                raise InputError(f"{place}: {name!r} is an unknown arm; the log's arms are {known}")
+
+    def of_shown(self, events: Events, codes: dict[str, int]) -> np.ndarray:
+        """The target's probability of the arm that each event showed."""
+        result, positions = np.empty(len(events.shown)), events.position * self.by_position
+        for position in np.unique(positions):
+            if (arms := self.probabilities.get(position)) is None:
+                raise InputError(
+                    f"{self.name} has no rows for position {position:g}, which the log has; add them"
+                )
+            by_code = np.zeros(len(codes) + 1)  # an empty slot reads the last
+            by_code[[codes[name] for name in arms]] = list(arms.values())
+            here, by_slot = positions == position, by_code[events.members]
+            if (short := by_slot.sum(1)[events.pool[here]] < by_code.sum() - 1e-9).any():
+                members = events.members[events.pool[here][short.argmax()]]
+                absent = next(x for x in arms if arms[x] and codes[x] not in members)
+                raise InputError(
+                    f"{self.places[absent]}: arm {absent} is missing from some of the log's pools, "
+                    "so the target cannot be played there; use a part of the log that offers it"
+                )
+            result[here] = by_slot[events.pool[here], events.shown[here]]
+        return result
