@@ -41,7 +41,7 @@ class Tuning:
         A sweep that leaves nothing to choose reports on all its runs, and one that `tune` made
         is split as `tune` split it.
         """
-        plan, runs = _plan(results), results.layout.runs
+        plan, runs = plan_of(results), results.layout.runs
         if plan and runs.start == 0 and runs.stop > plan["stages"][-1]:
             return cls.planned(results, results, plan)
         if len(runs) == 1 or not any(_has_rivals(results, name) for name in results):
@@ -53,7 +53,7 @@ class Tuning:
     def load(cls, folder: str | Path) -> Self:
         """The tuning of a stored sweep, whether `tune` or `sweep` made it, finished or not."""
         results = load(folder)
-        if (plan := _plan(results)) and plan["elsewhere"]:
+        if (plan := plan_of(results)) and plan["elsewhere"]:
             return cls.planned(load(Path(folder, SEARCH_FOLDER)), results, plan)
         return cls.split(results)
 
@@ -138,12 +138,17 @@ class Tuning:
         return (
             f"This log is too small to rank policies: one has only {matches:,.0f} matched events "
             f"a run, and one only {clicks:,.1f} clicks. Each needs at least {FEWEST_MATCHES:,} "
-            f"matches and {FEWEST_CLICKS} clicks. More runs do not help, as they replay the same log."
+            f"matches and {FEWEST_CLICKS} clicks. More runs only replay the same log."
         )
 
     def cautions(self) -> list[str]:
         """What a reader of the ranking must know, in sentences."""
         found = [scarcity] if (scarcity := self.scarcity()) else []
+        expected = [self.fresh(choice) for choice in self.choices]
+        if plan_of(self.results) is None:
+            expected = [*self.search.values(), *self.results.values()]
+        if any((dataset["failed_at"] < 0).any() for dataset in expected):
+            found.append("Some runs are not computed yet; the figures use only those that are.")
         for choice in self.choices:
             who = f"{choice.policy} ({phrase(choice.labels)})" if choice.labels else choice.policy
             if at_edge := edges(self.search, choice):
@@ -187,7 +192,8 @@ def phrase(labels: Labels) -> str:
     )
 
 
-def _plan(results: Results) -> dict[str, Any] | None:
+def plan_of(results: Results) -> dict[str, Any] | None:
+    """How `tune` used the runs, if it made these results."""
     return results.provenance[-1].get("tuning") if results.provenance else None
 
 

@@ -1,0 +1,57 @@
+"""`sptsjax reproduce`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+DEFAULT_RUNS = 500
+FEWEST_RUNS_TO_COMPARE = 200  # with fewer, our own sampling error is a large part of the range
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", metavar="DIR", type=Path, required=True, help="the folder for the results"
+    )
+    parser.add_argument(
+        "--runs",
+        metavar="N",
+        type=int,
+        default=DEFAULT_RUNS,
+        help="fresh runs for each tuned policy (default: %(default)s)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="(default: %(default)s)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from sptsjax.paper import experiment
+    from sptsjax.paper.figures import write_figures
+    from sptsjax.paper.published import compare_with_published
+    from sptsjax.sweeps.export import write_csv
+
+    folder, runs, seed = arguments.out, arguments.runs, arguments.seed
+    print("Tuning each policy, then running its choice on fresh runs", flush=True)
+    tuning = experiment.run_experiment(runs, seed, folder)
+    print("Running the settings of the authors' published results", flush=True)
+    published = compare_with_published(runs, seed, folder / "published")
+
+    medians = experiment.median_regrets(tuning)
+    tuning.write(folder)
+    write_csv(medians, folder / "regret.csv")
+    write_csv(published, folder / "published.csv")
+    write_figures(tuning, published, folder)
+
+    print(f"\nMedian regret after {experiment.HORIZON:,} rounds, over {runs:,} fresh runs\n")
+    print(_as_text(medians), *tuning.cautions(), sep="\n", end="\n\n")
+    print(
+        f"{published['within'].sum()} of the authors' {len(published)} published medians lie "
+        "within the 99.9% range of medians of 50 of our runs."
+    )
+    if runs < FEWEST_RUNS_TO_COMPARE:
+        print(f"That range is itself uncertain with fewer than {FEWEST_RUNS_TO_COMPARE} runs.")
+    print(f"The figures and tables are in {folder}; start with {folder / 'regret.png'}")
+
+
+def _as_text(medians: Any) -> str:
+    table = medians.set_index("policy").rename_axis(None)
+    table.columns = table.columns.str.split(", case ", expand=True)
+    return table.to_string(float_format="{:,.1f}".format, col_space=7) + "\n"

@@ -1,0 +1,98 @@
+"""The experiment's figures, at the width of a two-column page."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from sptsjax import plots
+from sptsjax.files import write_atomically
+from sptsjax.paper.experiment import NAMES
+from sptsjax.plots import style
+from sptsjax.tuning.outcome import Tuning
+
+WIDTH = 7.2  # inches
+PRINT: dict[Any, Any] = {
+    "font.size": 8,
+    "lines.linewidth": 1.3,
+    "axes.linewidth": 0.6,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "savefig.dpi": 200,
+}
+CASES = {"i": r"$\nu = 0$", "ii": r"$\nu = -\max_i\, b_i^\top \mu$", "iii": r"$\nu = \log\, t$"}
+
+
+def write_figures(tuning: Tuning, published: pd.DataFrame, folder: Path) -> None:
+    with matplotlib.style.context(["default", PRINT]):
+        figures = {
+            "regret": regret(tuning),
+            "tuning": tuning_curves(tuning),
+            "published": beside_published(published, list(tuning.results)),
+        }
+        for name, figure in figures.items():
+            for ending in ("png", "pdf"):
+                figure.savefig(content := io.BytesIO(), format=ending)
+                write_atomically(folder / f"{name}.{ending}", content.getbuffer())
+
+
+def regret(tuning: Tuning) -> Figure:
+    """One logarithmic axis serves all the panels, so the cases can be compared by eye."""
+    figure = _panels(tuning, partial(plots.curves, tuning, log=True))
+    figure.axes[0].set_ylim(bottom=1)
+    figure.supylabel("cumulative regret (median and quartiles)", fontsize="medium")
+    return figure
+
+
+def tuning_curves(tuning: Tuning) -> Figure:
+    figure = _panels(tuning, partial(plots.sensitivity, tuning, ["v", "gamma"]))
+    finals = tuning.search.summary()["mean"]
+    figure.axes[0].set_ylim(finals.min() / 1.4, finals.max() * 1.4)
+    style.use_log(figure.axes[0], "y")
+    for ax in figure.axes:
+        ax.set_xlabel(ax.get_xlabel() and "v (gamma for BOSE)")
+    figure.supylabel("final regret on the tuning runs (mean ± 2 s.e.)", fontsize="medium")
+    return figure
+
+
+def beside_published(table: pd.DataFrame, order: list[str]) -> Figure:
+    figure = Figure((WIDTH, 2.3), layout="constrained")
+    kinds = [kind for kind in NAMES if kind in set(table["policy"])]
+    for ax, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds):
+        rows = table[table["policy"] == kind]
+        colour = style.line_style(order.index(NAMES[kind]))["color"]
+        ax.fill_between(rows.v, rows.low, rows.high, color=colour, alpha=0.25, linewidth=0)
+        ax.plot(rows.v, rows.ours, color=colour)
+        ax.plot(rows.v, rows.published, "o", color="black", markersize=2.5)
+        ax.set_title(NAMES[kind].removesuffix(" (authors' program)"), fontsize="medium")
+        style.dress(ax, "the authors' v", "median final regret" * (kind == kinds[0]))
+        style.use_log(ax, "x")
+    keys = [
+        Line2D([], [], color="black", marker="o", markersize=2.5, linewidth=0, label="published"),
+        Line2D([], [], color="0.4", label="ours"),
+        Patch(color="0.85", label="99.9% of medians of 50 of our runs"),
+    ]
+    style.legend(figure, keys, loc="outside lower center", ncols=3, fontsize="medium")
+    return figure
+
+
+def _panels(tuning: Tuning, draw: Callable[..., Any]) -> Figure:
+    worlds = tuning.environments()
+    rows = len({world["arms"] for world in worlds})
+    figure = Figure((WIDTH, 0.8 + 2.1 * rows), layout="constrained")
+    axes = figure.subplots(rows, len(worlds) // rows, sharex=True, sharey=True, squeeze=False)
+    for ax, world in zip(axes.flat, worlds):
+        draw(ax, where=world, legend=False)
+        title = f"{world['arms']} arms, case {world['case']}: {CASES[world['case']]}"
+        ax.set_title(title, fontsize="medium", parse_math=True)
+        ax.set_ylabel("")
+        ax.label_outer()
+    lines = [line for line in axes[0, 0].get_lines() if line.get_label() in tuning.results]
+    style.legend(figure, lines, loc="outside upper center", ncols=2, fontsize="medium")
+    return figure
