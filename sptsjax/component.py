@@ -56,8 +56,8 @@ class Component:
         return dataclasses.replace(self, **direct)  # type: ignore[type-var]
 
     def __eq__(self, other: object) -> bool:
-        (mine, my_tree), (theirs, their_tree) = jax.tree.flatten(self), jax.tree.flatten(other)
-        return my_tree == their_tree and all(map(np.array_equal, mine, theirs))
+        alike = len({jax.tree.structure(self), jax.tree.structure(other)}) == 1
+        return alike and all(map(np.array_equal, jax.tree.leaves(self), jax.tree.leaves(other)))
 
     def __hash__(self) -> int:
         return hash(jax.tree.structure(self))
@@ -66,7 +66,8 @@ class Component:
         object.__setattr__(self, name, value)
 
     def _flatten(self) -> tuple[list[Any], Any]:
-        dynamic, static = {}, {}
+        dynamic: dict[str, Any] = {}
+        static: dict[str, Any] = {}
         for name, kind in self.fields().items():
             value = getattr(self, name)
             is_function = callable(value) and not isinstance(value, Component)

@@ -106,7 +106,8 @@ def record(policy: Policy, world: World, run: Run, t: Array) -> Record:
     mu_hat = policy.estimate(run.state)
     if mu_hat is None:
         error = jnp.full((), jnp.nan)
-        sound = jnp.array([~jnp.isnan(leaf).any() for leaf in jax.tree.leaves(run.state)]).all()
+        nans = sum((jnp.isnan(leaf).sum() for leaf in jax.tree.leaves(run.state)), jnp.int32(0))
+        sound = nans == 0
     else:
         error = jnp.sqrt(((mu_hat - world.mu) ** 2).sum())
         sound = jnp.isfinite(error)

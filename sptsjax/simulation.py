@@ -53,5 +53,5 @@ def _simulate(words: Array, policy: Policy, env: Environment, horizon: int) -> T
         return run, (jnp.where(run.failed_at == 0, run.regret, jnp.nan), run.arm, run.reward)
 
     rounds = jnp.arange(1, horizon + 1, dtype=jnp.int32)
-    run, history = lax.scan(play, one.start(policy, env), rounds)
-    return Trace(*history, run.state, run.failed_at)
+    run, (regret, arm, reward) = lax.scan(play, one.start(policy, env), rounds)
+    return Trace(regret, arm, reward, run.state, run.failed_at)

@@ -46,9 +46,11 @@ def compiled(identity: Any, devices: Sequence[Any], build: Callable[[], Any]) ->
 def _on_disk(path: Path, devices: Sequence[Any], build: Callable[[], Any]) -> Any:
     # A cache that is missing, damaged or read-only costs a compilation and nothing else.
     with contextlib.suppress(Exception):
-        parts = pickle.loads(path.read_bytes())
+        code, inputs, outputs = pickle.loads(path.read_bytes())
         path.touch()
-        return serialize_executable.deserialize_and_load(*parts, devices[0].client, devices)
+        return serialize_executable.deserialize_and_load(
+            code, inputs, outputs, backend=devices[0].client, execution_devices=devices
+        )
     program = build()
     with contextlib.suppress(Exception):
         content = pickle.dumps(serialize_executable.serialize(program))

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -140,7 +139,7 @@ class ArrayForm:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         self.cpu_options: dict[str, Any] = {}
-        self.tree = jax.tree.structure(run_shapes(signature))
+        self.tree: Any = jax.tree.structure(run_shapes(signature))
 
     def pack(self, run: one.Run, block: Block) -> Arrays:
         return jax.tree.leaves(run)

@@ -81,7 +81,7 @@ def lu(matrix: Cells, **_: Any) -> list[Cells]:
     return [rows[:, :size], pivots, rows[:, size]]
 
 
-def _less(start: Node, left: Cells, right: Cells) -> Node:
+def _less(start: Any, left: Cells, right: Cells) -> Node:
     """start - left.right, as a chain of multiply-subtracts."""
     return functools.reduce(operator.sub, left * right, start)
 

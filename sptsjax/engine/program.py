@@ -77,7 +77,7 @@ class Program:
         padded = np.zeros(STOPS_PER_CALL + 1, np.int32)
         padded[: len(stops) + 1] = t, *stops
         state, records = self._advance(settings, keys, state, padded, np.int32(len(stops)))
-        return state, one.Record(*(np.asarray(x)[: len(stops)] for x in records))
+        return state, jax.tree.map(lambda x: np.asarray(x)[: len(stops)], records)
 
     def lower(self, platforms: tuple[str, ...] | None = None) -> Any:
         advance = functools.partial(_advance, self.form, self.block)

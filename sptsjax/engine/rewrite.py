@@ -58,7 +58,8 @@ def _evaluate(graph: Graph, closed: Any, arguments: Sequence[Cells]) -> list[Cel
 
     def read(atom: Any) -> Cells:
         if isinstance(atom, Literal):
-            return graph.constants(atom.val, _plain(atom.aval.dtype))
+            aval: Any = atom.aval
+            return graph.constants(atom.val, _plain(aval.dtype))
         return values[atom]
 
     for equation in _needed(jaxpr):
@@ -98,6 +99,8 @@ def _apply(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
 def _cond(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
     """Runs take different branches, so compute every branch and select."""
     index, *rest = operands
+    if index.item().is_constant:
+        return _evaluate(graph, equation.params["branches"][int(index.item().detail)], rest)
     branches = [_evaluate(graph, branch, rest) for branch in equation.params["branches"]]
     return [RULES["select_n"](index, *cases) for cases in zip(*branches)]
 

@@ -112,7 +112,8 @@ def _broadcast(
 
 
 def _slice(cells: Cells, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Cells:
-    return cells[(*map(slice, start_indices, limit_indices, strides or [1] * cells.ndim), ...)]
+    index: Any = (*map(slice, start_indices, limit_indices, strides or [1] * cells.ndim), ...)
+    return cells[index]
 
 
 def _pad(cells: Cells, filler: Cells, padding_config: Any, out_shape: Any, **_: Any) -> Cells:
@@ -169,4 +170,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "slice": _slice,
     "pad": _pad,
     "iota": _iota,
+    "platform_index": lambda platforms, graph, dtype, **_: graph.constants(
+        len(platforms) - 1, dtype
+    ),
 }

@@ -70,7 +70,7 @@ def bits(
     return each(join, split(keys, shape))
 
 
-RULES = {
+RULES: dict[str, Any] = {
     "random_wrap": wrap,
     "random_unwrap": unwrap,
     "random_fold_in": fold_in,

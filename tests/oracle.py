@@ -1,0 +1,113 @@
+"""The four published policies in float64 NumPy, straight from their formulas. No JAX here."""
+
+import math
+
+import numpy as np
+
+
+def phi(x):
+    return 0.5 * math.erfc(-x / math.sqrt(2))
+
+
+class Regression:
+    def __init__(self, dim, ridge):
+        self.B, self.y = ridge * np.eye(dim), np.zeros(dim)
+
+    @property
+    def mu_hat(self):
+        return np.linalg.solve(self.B, self.y)
+
+    def width(self, x):
+        return math.sqrt(x @ np.linalg.solve(self.B, x))
+
+    def observe(self, x, reward):
+        self.B += np.outer(x, x)
+        self.y += x * reward
+
+    def thompson(self, b, v):
+        """pi: exact for two arms, and from 200,000 draws of mu_tilde for more."""
+        if len(b) == 2:
+            p = phi((b[1] - b[0]) @ self.mu_hat / (v * self.width(b[1] - b[0])))
+            return np.array([1 - p, p])
+        covariance = v**2 * np.linalg.inv(self.B)
+        draws = np.random.default_rng(0).multivariate_normal(self.mu_hat, covariance, 200_000)
+        return np.bincount((draws @ b.T).argmax(1), minlength=len(b)) / len(draws)
+
+
+class Centred(Regression):
+    def __init__(self, dim, ridge, baseline):
+        super().__init__(dim, ridge)
+        self.fit = Regression(dim + 1, 1.0) if baseline == "ridge" else None
+
+    def excess(self, context, reward):
+        if self.fit is None:
+            return reward
+        c = self.fit.mu_hat[0]
+        self.fit.observe(np.r_[1, context], reward)
+        return reward - c
+
+
+class Semiparametric(Centred):
+    def __init__(self, dim, v, ridge=1.0, baseline="none"):
+        super().__init__(dim, ridge, baseline)
+        self.v = v
+
+    def probs(self, b, reported):
+        return self.thompson(b, self.v)
+
+    def update(self, b, arm, probs, reward):
+        centred = b - probs @ b
+        self.B += np.outer(centred[arm], centred[arm])
+        for p, row in zip(probs, centred):
+            self.B += p * np.outer(row, row)
+        self.y += 2 * centred[arm] * self.excess(b[arm], reward)
+
+
+class Linear(Regression):
+    def __init__(self, dim, v, ridge=1.0, intercept=False):
+        super().__init__(dim + intercept, ridge)
+        self.v, self.intercept = v, intercept
+
+    def features(self, b):
+        return np.c_[np.ones(len(b)), b] if self.intercept else b
+
+    def probs(self, b, reported):
+        return self.thompson(self.features(b), self.v)
+
+    def update(self, b, arm, probs, reward):
+        self.observe(self.features(b)[arm], reward)
+
+
+class ActionCentered(Centred):
+    def __init__(self, dim, v, ridge=1.0, baseline="none", p_min=0.0, p_max=1.0):
+        super().__init__(dim, ridge, baseline)
+        self.v, self.limits = v, (p_min, p_max)
+
+    def probs(self, b, reported):
+        """Conditional on the candidate, which is the arm that `reported` gives weight to."""
+        candidate = 1 + reported[1:].argmax()
+        s = b[candidate] - b[0]
+        p = np.clip(phi(s @ self.mu_hat / (self.v * self.width(s))), *self.limits)
+        return p * np.eye(len(b))[candidate] + (1 - p) * np.eye(len(b))[0]
+
+    def update(self, b, arm, probs, reward):
+        candidate = 1 + probs[1:].argmax()
+        s, p = b[candidate] - b[0], probs[candidate]
+        self.B += p * (1 - p) * np.outer(s, s)
+        self.y += ((arm != 0) - p) * s * self.excess(b[arm], reward)
+
+
+class Bose(Centred):
+    def __init__(self, dim, gamma, ridge=1.0, baseline="none"):
+        super().__init__(dim, ridge, baseline)
+        self.gamma = gamma
+
+    def probs(self, b, reported):
+        survives = [
+            all((other - own) @ self.mu_hat <= self.gamma * self.width(other - own) for other in b)
+            for own in b
+        ]
+        return np.array(survives) / sum(survives)
+
+    def update(self, b, arm, probs, reward):
+        self.observe(b[arm] - probs @ b, self.excess(b[arm], reward))
