@@ -79,7 +79,8 @@ class AnyCase(Component):
     weights: Any
 
     def __call__(self, key: Array, situation: Situation) -> Array:
-        nus = [jnp.asarray(nu(key, situation), float) for nu in KIM_PAIK_CASES.values()]
+        cases: list[Any] = list(KIM_PAIK_CASES.values())
+        nus = [jnp.asarray(nu(key, situation), float) for nu in cases]
         return (jnp.stack(nus) * self.weights).sum()
 
 

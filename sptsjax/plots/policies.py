@@ -55,7 +55,7 @@ def curves(
         here = [choice for choice in tuning.choices if choice.environment == world]
         present = {choice.policy for choice in here}
         shown = here if best else [Choice(n, world, own) for n, own in options if n in present]
-        lines, lows = [], []
+        lines, lows, ends = [], [], []
         for index, choice in enumerate(shown):
             runs = (tuning.results if best else whole)[choice.policy][variable].sel(choice.labels)
             table = pd.DataFrame(runs.to_numpy().astype(float))
@@ -67,21 +67,20 @@ def curves(
             marker = "o" if len(median) == 1 else None
             lines += ax.plot(runs["t"], median, label=label, marker=marker, **look)
             ax.fill_between(runs["t"], low, high, color=look["color"], alpha=0.18, linewidth=0)
-            lows.append(low[len(low) // 20])
+            lows += low[len(low) // 20 :].tolist()  # the first rounds would stretch a log axis
+            ends += [median[-1], median[0 if variable == "error" else -1]]  # an error falls
         style.dress(
             ax, "round", metric.label if variable == metric.name else LABELS.get(variable, variable)
         )
         ax.set_xlim(0, tuning.results.layout.stops[-1])
         ax.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
-        ends = [line.get_ydata()[-1] for line in lines]
-        if variable == "error":  # it falls through decades
-            ends += [line.get_ydata()[0] for line in lines]
         if not lines:
             style.say_empty(ax)
         elif style.spans_decades(ends) if log is None else log:
             style.use_log(ax, "y")
-        elif min(lows) >= 0:
+            ax.set_ylim(bottom=min((low / 1.2 for low in lows if low > 0), default=None))
+        elif not any(low < 0 for low in lows):
             ax.set_ylim(bottom=0)
         if legend:
             style.legend(ax, lines)

@@ -56,17 +56,20 @@ def ranking(tuning: Tuning) -> Html:
     ]
     empty = [name for name in ("chosen settings", "at_edge", "failed_runs") if not rows[name].any()]
     rows = rows.drop(columns=[*own, "difference_high", "q25", "q75", *empty])
+    rows = rows.drop(columns="enough_data", errors="ignore")  # the verdict tells
     headings = {"difference_low": "95% interval", "at_edge": "at edge", "failed_runs": "failed"}
     on_log = "matched" in tuning.results.layout.variables
     note = (
         f"Final {metric.label}; {'lower' if metric.lower_is_better else 'higher'} is better. "
         "The difference from the best policy is paired, run by run, and the intervals of one "
         "environment hold together with 95% confidence."
-        + " Every run replays the same log, so they cover the policies' own randomness, and not "
-        "the luck of the log." * on_log
+        + " Every run replays the same log, so each is widened by the sampling error of one "
+        "run's matches, as is the interval of a policy's own reward (low to high)." * on_log
     )
     height = 1.2 + 0.3 * len(tuning.results)
-    worlds = tuning.environments() if len(tuning.results) > 1 and not tuning.scarcity() else []
+    worlds = (
+        tuning.environments() if len(tuning.results) > 1 and not tuning.results.scarcity() else []
+    )
     drawings = [partial(plots.ranking, tuning, where=world) for world in worlds]
     return _section("Ranking", note, table(rows.rename(columns=headings)), _plots(drawings, height))
 

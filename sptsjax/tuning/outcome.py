@@ -17,8 +17,6 @@ from sptsjax.tuning.comparison import compare
 from sptsjax.tuning.selection import Choice, choose, edges, points
 
 SEARCH_FOLDER = "tuning"  # within the store, for a search on another source
-# With 100 clicks a click rate is known to a fifth of itself, and policies differ by less.
-FEWEST_MATCHES, FEWEST_CLICKS = 1000, 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,10 +105,11 @@ class Tuning:
                 at_edge=[", ".join(edges(self.search, choice)) for choice in choices],
                 failed_runs=[int((x["failed_at"] > 0).sum()) for x in ends.values()],
             )
-            compared = compare(finals, metric.lower_is_better, against)
+            luck = {name: _luck_of_the_log(end) for name, end in ends.items()}
+            compared = compare(finals, metric.lower_is_better, against, luck)
             frames.append(table.join(compared, on="policy").sort_values("place", kind="stable"))
         table = pd.concat(frames, ignore_index=True)
-        if self.scarcity():
+        if "enough_data" in table and not table["enough_data"].all():
             table["verdict"] = "too little data"
         first, last = [*self.results.layout.environment_fields, "place"], ["at_edge", "failed_runs"]
         return table[[*first, *table.columns.drop(first + last), *last]]
@@ -124,26 +123,9 @@ class Tuning:
         table = pd.concat([fresh, searched.drop(fresh.index.unique())])
         return table.sort_index(kind="stable").reset_index(drop=True)
 
-    def scarcity(self) -> str | None:
-        """Why a log is too small to rank policies on, if it is."""
-        ends = [self.fresh(choice).isel(t=-1) for choice in self.choices]
-        ends = [x.isel(run=x["failed_at"] == 0) for x in ends if "matched" in x]
-        if not (ends := [x for x in ends if x.sizes["run"]]):
-            return None
-        metric = self.results.metric.name
-        matches = min(float(x["matched"].mean()) for x in ends)
-        clicks = min(abs(float((x["matched"] * x[metric].fillna(0)).mean())) for x in ends)
-        if matches >= FEWEST_MATCHES and clicks >= FEWEST_CLICKS:
-            return None
-        return (
-            f"This log is too small to rank policies: one has only {matches:,.0f} matched events "
-            f"a run, and one only {clicks:,.1f} clicks. Each needs at least {FEWEST_MATCHES:,} "
-            f"matches and {FEWEST_CLICKS} clicks. More runs only replay the same log."
-        )
-
     def cautions(self) -> list[str]:
         """What a reader of the ranking must know, in sentences."""
-        found = [scarcity] if (scarcity := self.scarcity()) else []
+        found = [f"{scarcity}."] if (scarcity := self.results.scarcity()) else []
         expected = [self.fresh(choice) for choice in self.choices]
         if plan_of(self.results) is None:
             expected = [*self.search.values(), *self.results.values()]
@@ -195,6 +177,13 @@ def phrase(labels: Labels) -> str:
 def plan_of(results: Results) -> dict[str, Any] | None:
     """How `tune` used the runs, if it made these results."""
     return results.provenance[-1].get("tuning") if results.provenance else None
+
+
+def _luck_of_the_log(end: xr.Dataset) -> float:
+    """The standard error that more runs cannot reduce, since all replay the same events."""
+    if "matched" not in end:
+        return 0.0
+    return float(pd.Series(end["reward_sd"] ** 2 / end["matched"]).mean() ** 0.5)
 
 
 def _has_rivals(results: Results, name: str) -> bool:

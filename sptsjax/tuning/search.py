@@ -53,7 +53,8 @@ def tune(
     elsewhere = tune_on is not None
     if elsewhere and as_grid(tune_on).axes not in ({}, as_grid(env).axes):
         raise InputError("tune_on must be one environment or log, or be swept just as env is")
-    plan = {"stages": stages(used, halving), "runs": runs, "elsewhere": elsewhere}
+    counts = stages(used, halving)
+    plan = {"stages": counts, "runs": runs, "elsewhere": elsewhere}
 
     def execution(source: Any, numbers: range, folder: str | Path | None) -> Execution:
         shared: dict[str, Any] = {"horizon": horizon, "seed": seed, "records": records}
@@ -68,10 +69,10 @@ def tune(
         # A refusal of either must come before the other's store is touched.
         check_fits(search.study, folder)
         if search.store:
-            search.store.merged_with(search.study.layout)
+            search.store.merged_with(search.study.layout, spec)
 
     with evaluation, search if elsewhere else contextlib.nullcontext():
-        choose(search.results(), plan["stages"], functools.partial(_compute, search))
+        choose(search.results(), counts, functools.partial(_compute, search))
         tuning = Tuning.planned(search.results(), evaluation.results(), plan)
         chosen = [(choice.policy, choice.labels) for choice in tuning.choices]
         _compute(evaluation, chosen, used + runs, first=used)
