@@ -89,10 +89,15 @@ def _estimate(spec: "Spec", folder: Path | None) -> None:
     runs, searched = spec.options["runs"], _tuning_runs(spec)
     study = make_study(spec.policies, spec.env, **spec.options | {"runs": searched + runs})
     needed, bound = resources.needs(study), ""
-    if searched:  # the whole grid gets the tuning runs, and only the choices get the others
-        choices = len(as_grid(spec.env)) * len(spec.policies)
-        lanes = needed.configurations * searched + choices * runs
-        rounds, disk = lanes * study.layout.stops[-1], lanes * study.layout.bytes_per_run()
+    if spec.tuning is not None:  # the grid gets the tuning runs, and only the choices the others
+        search = study
+        if "tune_on" in spec.tuning:
+            options = spec.options | {"runs": searched}
+            search = make_study(spec.policies, spec.tuning["tune_on"], **options)
+        tuned = needed.configurations * searched
+        fresh = len(as_grid(spec.env)) * len(spec.policies) * runs
+        rounds = tuned * search.layout.stops[-1] + fresh * study.layout.stops[-1]
+        disk = (tuned + fresh) * study.layout.bytes_per_run()
         needed, bound = needed._replace(rounds=rounds, disk=disk), "at most "
     print(f"configurations  {needed.configurations:,}")
     print(f"rounds          {bound}{needed.rounds:,}")

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from sptsjax import catalog, checks
 from sptsjax.errors import InputError
-from sptsjax.specs.recipes import located, read_grid
+from sptsjax.specs.recipes import SETTINGS, located, read_grid
 from sptsjax.sweeps.grids import Grid, as_grid, check_size
 
 COUNTS = {"runs": checks.MAX_RUNS, "horizon": checks.MAX_HORIZON, "records": checks.MAX_RECORDS}
-SETTINGS = (*COUNTS, "seed", "dtype")
 TABLES = ("policies", "environment", "log", "tuning")
 MAX_SPEC_BYTES = 10**7
 

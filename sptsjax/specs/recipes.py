@@ -22,6 +22,7 @@ PARTS: dict[str, Mapping[str, Any]] = {
     "confounder": catalog.CONFOUNDERS,
     "noise": catalog.NOISES,
 }
+SETTINGS = ("runs", "horizon", "records", "seed", "dtype")
 HOLDS_AN_ARRAY = re.compile("any|array|list|tuple|sequence", re.IGNORECASE)
 
 Recipe = Callable[[Labels], Any]  # makes a value, given each swept field's
@@ -75,6 +76,8 @@ class _Reader:
             return lambda labels: make
 
         extra = [key for key in PARTS if types is catalog.ENVIRONMENTS and key not in named]
+        if astray := [key for key in given if key in SETTINGS and key not in named]:
+            raise InputError(f"{astray[0]} is the whole sweep's; move it above the first [table]")
         if not takes_any:
             checks.known_keys(name, given, [*named, *extra])
         if absent := [prefix + key for key in needed if key not in given]:
@@ -128,6 +131,8 @@ class _Reader:
             self.axes[key] = axis(key, value)
             recipes = {name: self._part(key, name) for name in value}
             return lambda labels: recipes[labels[key]](labels)
+        if key != "mu":
+            raise InputError(f"{key} must be a table or a name, not {value!r}; {_choices(types)}")
         return self._field(key, value, "Any")
 
     def _field(self, name: str, value: Any, kind: str) -> Recipe:

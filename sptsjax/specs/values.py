@@ -81,7 +81,7 @@ def _read_csv(path: Path) -> np.ndarray:
             raise ValueError(f"{where} has {cells[numbers.index(None)]!r} where a number belongs")
         if rows and len(numbers) != len(rows[0]):
             raise ValueError(f"{where} has {len(numbers)} values, and others have {len(rows[0])}")
-        if not rows and len(cells) > 2 and cells == [str(n) for n in range(len(cells))]:
+        if not rows and len(cells) > 1 and cells == [str(n) for n in range(len(cells))]:
             raise ValueError(f"{where} may be column numbers; delete it, or write 0.0 for its 0")
         rows.append(numbers)
     if not rows:

@@ -133,14 +133,18 @@ class _Journal:
     def __init__(self, execution: Execution, task: Task) -> None:
         self.execution, self.store, self.task = execution, execution.store, task
         self.saved_at = time.monotonic()
+        self.catching_up = False  # the first report after a restore is of the checkpoint's rounds
 
     def restore(self) -> dict[str, np.ndarray] | None:
-        return self.store.checkpoint(self.task) if self.store else None
+        saved = self.store.checkpoint(self.task) if self.store else None
+        self.catching_up = saved is not None
+        return saved
 
     def advance(self, rounds: int, checkpoint: Callable[[], dict[str, Any]]) -> None:
         execution, stopping = self.execution, self.execution._stop.is_set()
         with execution._counting:
-            execution.rounds_computed += rounds
+            execution.rounds_computed += 0 if self.catching_up else rounds
+        self.catching_up = False
         execution._show(rounds)
         if self.store and (stopping or time.monotonic() - self.saved_at > SECONDS_PER_CHECKPOINT):
             self.store.save_checkpoint(self.task, checkpoint())

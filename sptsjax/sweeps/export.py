@@ -126,7 +126,7 @@ def _write_netcdf(results: "Results", path: Path) -> None:
     for name, dataset in results.items():
         plain = {k: x if type(x) in (int, str) else json.dumps(x) for k, x in dataset.attrs.items()}
         # A slash would nest groups, and a group's name cannot begin with punctuation.
-        group = re.sub(r"^(?!\w)", "_", quote(name, safe=""))
+        group = re.sub(r"^(?![A-Za-z0-9])", "_", quote(name, safe=""))
         described = dataset.assign_attrs(plain, policy=name)
         described.to_netcdf(path, mode="a", group=group, engine="h5netcdf")
 

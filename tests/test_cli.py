@@ -1,0 +1,123 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sptsjax as sx
+from sptsjax.cli import main
+from sptsjax.specs import recipes
+
+NAME = "[red]<b>$x_$/../y"
+SPEC = f"""
+runs = 32
+horizon = 200
+
+[environment]
+type = "kim-paik"
+case = "ii"
+
+[policies."{NAME}"]
+type = "semiparametric-ts"
+v = [0.1, 0.3]
+"""
+
+
+@pytest.fixture
+def sweep(tmp_path, monkeypatch, capsys):
+    """Run the command in an empty folder, and return its status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def sweep(spec, *arguments):
+        (tmp_path / "spec.toml").write_text(spec)
+        return main(["sweep", "spec.toml", *arguments]), "".join(capsys.readouterr())
+
+    return sweep
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_a_spec_gives_what_python_gives_and_writes_only_in_its_folder(sweep, tmp_path):
+    status, printed = sweep(SPEC, "--out", "out", "--export", "out/all.parquet")
+    assert (status, names(tmp_path)) == (0, ["out", "spec.toml"])
+    assert printed.count(NAME) == 2
+
+    policies = sx.grid(sx.SemiparametricTS(), v=[0.1, 0.3])
+    regret = sx.sweep({"p": policies}, sx.kim_paik(), runs=32, horizon=200)["p"]["regret"]
+    finals = regret.to_numpy()[:, :, -1].astype(float)
+    q25, median, q75 = np.quantile(finals, [0.25, 0.5, 0.75], axis=1)
+    expected = {"policy": NAME, "v": [0.1, 0.3], "runs": 32, "mean": finals.mean(1)}
+    expected |= {"se": finals.std(1, ddof=1) / 32**0.5, "median": median, "q25": q25, "q75": q75}
+    pd.testing.assert_frame_equal(
+        pd.read_csv("out/summary.csv"), pd.DataFrame(expected), rtol=1e-12
+    )
+    assert np.array_equal(pd.read_parquet("out/all.parquet")["regret"], regret.to_numpy().ravel())
+    assert sx.load("out").provenance[0]["spec"] == SPEC
+
+    assert "Computed 0 of 12,800 rounds" in sweep(SPEC, "--out", "out")[1]
+    for extra in ([], ["--dry-run"]):
+        status, printed = sweep(SPEC.replace('"ii"', '"i"'), "--out", "out", *extra)
+        assert status == 2
+        assert '`case = "ii"` is now `case = "i"`' in printed
+
+
+def test_a_dry_run_tells_the_size_and_writes_nothing(sweep, tmp_path):
+    status, printed = sweep(SPEC.replace("32", "1000"), "--dry-run", "--out", "out")
+    assert (status, names(tmp_path)) == (0, ["spec.toml"])
+    assert "rounds          400,000" in printed
+    assert "disk            about 3.2 MB" in printed  # 2 x 1000 runs x 2 curves x 200 x 4 bytes
+    assert "memory" in printed
+
+
+def test_tuning_writes_a_ranking_from_fresh_runs(sweep):
+    spec = SPEC + "[tuning]\nruns = 32"
+    assert "at most 19,200" in sweep(spec, "--dry-run")[1]
+    status, printed = sweep(spec, "--out", "out")
+    [row] = pd.read_csv("out/ranking.csv").itertuples()
+    fresh = sx.load("out").final(NAME).sel(v=row.v, run=range(32, 64))
+    assert (status, row.mean) == (0, pytest.approx(fresh.to_numpy().mean()))
+    assert NAME in printed
+
+
+@pytest.mark.parametrize(
+    ("spec", "arguments", "message"),
+    [
+        (SPEC + "rigde = 1", [], "did you mean 'ridge'?"),
+        (SPEC.replace("0.3", "-0.3"), [], "v must be at least 0, not -0.3"),
+        (SPEC + "[policies.b]\ntype = 'fractions:Fraction'", [], "must be an instance of"),
+        (SPEC, ["--export", "all.xlsx"], "must end in .csv"),
+        (SPEC, ["--out", "spec.toml/out"], "spec.toml is a file"),
+        (SPEC, ["--process", "1"], "need --distributed"),
+        (SPEC.replace("32", "1e8").replace("200", "2e9"), [], "rounds, and the limit is"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_bad_input_gets_one_line_and_nothing_is_written(sweep, tmp_path, spec, arguments, message):
+    status, printed = sweep(spec, "--out", "out", *arguments)
+    assert (status, names(tmp_path), printed.count("\n")) == (2, ["spec.toml"], 1)
+    assert message in printed
+
+
+def test_a_sweep_too_large_is_refused_before_its_configurations_are_built(sweep, monkeypatch):
+    monkeypatch.setattr(recipes.Grid, "__iter__", lambda grid: iter([None]))  # none can be built
+    wide = SPEC.replace("32", "1e6").replace("[0.1, 0.3]", "{ log = [0.1, 1], num = 200000 }")
+    status, printed = sweep(wide, "--out", "out")
+    assert status == 2
+    assert "GB of memory, and this machine has" in printed
+
+
+def test_the_command_imports_only_what_it_needs(tmp_path):
+    (tmp_path / "spec.toml").write_text(SPEC)
+    script = """
+import contextlib, sys
+from sptsjax.cli import main
+with contextlib.suppress(SystemExit):
+    main(["sweep", "--help"])
+assert not {"jax", "numpy"} & sys.modules.keys()
+assert main(["sweep", "spec.toml", "--out", "out"]) == 0
+assert not {"matplotlib", "scipy.stats", "optax", "chex", "rich", "h5py"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=300)

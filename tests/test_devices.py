@@ -1,0 +1,146 @@
+import contextlib
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import jax
+import psutil
+import pytest
+import xarray as xr
+
+import sptsjax as sx
+from sptsjax.cli import main
+from sptsjax.sweeps import hosts
+
+SPEC = """
+runs = 100
+horizon = 300
+
+[environment]
+type = "kim-paik"
+arms = 3
+
+[policies.semi]
+type = "semiparametric-ts"
+v = [0.1, 0.3]
+draws = 8
+"""
+
+
+@pytest.fixture(scope="module")
+def spec(tmp_path_factory):
+    path = tmp_path_factory.mktemp("devices") / "spec.toml"
+    path.write_text(SPEC)
+    return path
+
+
+@pytest.fixture(scope="module")
+def on_one_device(spec):
+    assert main(["sweep", str(spec), "--out", str(spec.parent / "one")]) == 0
+    return sx.load(spec.parent / "one")["semi"]
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(spec, folder, *arguments, devices=1):
+        command = [sys.executable, "-m", "sptsjax", "sweep", spec, "--out", folder, *arguments]
+        # A proxy has no part in talking to this machine.
+        environment = {k: v for k, v in os.environ.items() if "_proxy" not in k.lower()}
+        environment["JAX_NUM_CPU_DEVICES"] = str(devices)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        started.append(psutil.Popen(command, env=environment, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def on_loopback():
+    """The arguments of two processes, at a port that is free."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    return [
+        f"--distributed --coordinator {address} --processes 2 --process {i}".split() for i in "01"
+    ]
+
+
+def test_four_devices_give_the_same_bits(spec, on_one_device, start, tmp_path):
+    printed, _ = start(spec, tmp_path, devices=4).communicate(timeout=300)
+    results = sx.load(tmp_path)
+    assert results.provenance[0]["devices"] == 4, printed
+    xr.testing.assert_identical(results["semi"], on_one_device)
+
+
+def test_two_processes_share_the_work_and_give_the_same_bits(spec, on_one_device, start, tmp_path):
+    pair = [start(spec, tmp_path, *arguments) for arguments in on_loopback()]
+    listening, deadline = set(), time.monotonic() + 300
+    while any(process.poll() is None for process in pair) and time.monotonic() < deadline:
+        for process in pair:
+            with contextlib.suppress(psutil.Error):
+                listening |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
+        time.sleep(0.1)
+    printed = [process.communicate(timeout=1)[0] for process in pair]
+    assert [process.returncode for process in pair] == [0, 0], printed
+    assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+
+    shares = [int(re.search(r"Computed ([\d,]+)", text)[1].replace(",", "")) for text in printed]
+    assert sum(shares) == 2 * 100 * 300
+    assert min(shares) > sum(shares) / 3
+    xr.testing.assert_identical(sx.load(tmp_path)["semi"], on_one_device)
+    summaries = (folder / "summary.csv" for folder in (tmp_path, spec.parent / "one"))
+    assert len({path.read_bytes() for path in summaries}) == 1
+
+
+def test_a_process_that_fails_exits_without_waiting_for_the_other(spec, start, tmp_path):
+    first, second = on_loopback()
+    start(spec, tmp_path, *first)
+    failing = start("absent.toml", tmp_path, *second)
+    assert "cannot read the spec" in failing.communicate(timeout=200)[0]  # JAX would wait 300 s
+    assert failing.returncode == 2
+
+
+@pytest.fixture
+def initialize(monkeypatch):
+    """Records the calls to a mock of JAX's, which finds no cluster."""
+    calls = []
+
+    def mock(**arguments):
+        calls.append(arguments)
+        raise ValueError("coordinator_address should be defined.")
+
+    monkeypatch.setattr(jax.distributed, "initialize", mock)
+    monkeypatch.setattr(jax.config, "update", lambda name, value: None)
+    return calls
+
+
+def test_a_cluster_is_looked_for_only_on_request(spec, on_one_device, initialize, capsys):
+    command = ["sweep", str(spec), "--out", str(spec.parent / "one")]
+    assert main(command) == main([*command, "--distributed", "--dry-run"]) == 0
+    assert main([*command, "--distributed", "--coordinator", "127.0.0.1:5000"]) == 2
+    assert initialize == []
+
+    assert main([*command, "--distributed"]) == 2
+    assert initialize == [{}]
+    assert "start the command with srun or mpirun" in capsys.readouterr().err
+
+    main([*command, *on_loopback()[0]])
+    assert initialize[1]["cluster_detection_method"] == "deactivate"
+    assert initialize[1]["coordinator_bind_address"].startswith("127.0.0.1:")
+
+
+def test_hosts_must_have_joined_and_be_alike(monkeypatch):
+    with pytest.raises(sx.InputError, match=r"jax\.distributed\.initialize"):
+        hosts.position()
+    devices = [SimpleNamespace(process_index=i, device_kind="cpu") for i in (0, 0, 1)]
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(jax, "devices", lambda: devices)
+    with pytest.raises(sx.InputError, match="every process needs the same devices"):
+        hosts.position()
