@@ -33,8 +33,12 @@ from .logs.source import Log as Log
 from .policies.action_centered_ts import ActionCenteredTS as ActionCenteredTS
 from .policies.base import Policy as Policy
 from .policies.bose import BOSE as BOSE
+from .policies.centred import CentredPolicy as CentredPolicy
 from .policies.choice import Decision as Decision
+from .policies.choice import draw as draw
+from .policies.choice import greedy as greedy
 from .policies.epsilon_greedy import EpsilonGreedy as EpsilonGreedy
+from .policies.linear import LinearPolicy as LinearPolicy
 from .policies.linear_ts import LinearTS as LinearTS
 from .policies.linucb import LinUCB as LinUCB
 from .policies.regression import State as State
