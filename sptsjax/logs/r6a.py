@@ -56,7 +56,8 @@ class R6AReader(Reader):
         parse_pool = functools.lru_cache(256)(self._pool)
         number, line, last, before = 0, b"\n", b"", b""
         with path.open("rb", buffering=2**18) as raw:
-            numbered = enumerate(gzip.open(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw, 1)
+            is_packed = raw.peek(2).startswith(b"\x1f\x8b")
+            numbered = enumerate(gzip.GzipFile(fileobj=raw) if is_packed else raw, 1)
             while True:
                 lines, heads, pool, pools = batch = Batch([], [], [], [])
                 began, index = number, -1
@@ -169,7 +170,7 @@ def _quick_heads(heads: list[bytes]) -> tuple[np.ndarray, np.ndarray, np.ndarray
     sound = (
         len(table) == len(heads)
         and shown.dtype.kind == "i"
-        and (indices[order].T == np.arange(1, FEATURES + 1)).all()
+        and (np.arange(1, FEATURES + 1) == indices[order].T).all()
         and ((click == 0) | (click == 1)).all()
         and np.isfinite(user).all()
         and table["user"].unique().to_pylist() == ["user"]

@@ -31,7 +31,7 @@ from sptsjax.logs.recording import Recording
 from sptsjax.round import seed_words
 
 LANES_PER_TASK = 32  # enough to share the cost of a chunk, and few enough to answer Ctrl-C soon
-MAX_NUMBERS_PER_EVENT = 2**20
+MAX_NUMBERS_PER_EVENT = 2**19
 
 _contexts_of = jax.jit(kernel.contexts_of)
 
@@ -174,24 +174,24 @@ class Replayer:
     def _arguments(self, signature: Signature) -> tuple[Any, ...]:
         """The shapes of the policy's numbers, its state, the seed, the run and a chunk."""
         like, events = jax.ShapeDtypeStruct, (self.length,)
-        state = jax.eval_shape(lambda x: signature.build(x)[0].init(self.dim), signature.leaves)
+        state = jax.eval_shape(functools.partial(self._start, signature), signature.leaves)
         chunk = kernel.Chunk(
             like((*events, self.log.slots, self.dim), self.dtype),
             like((*events, self.log.slots), bool),
             *(like(events, dtype) for dtype in (np.int32, self.dtype, np.float32)),
             *[like((), np.int32)] * 2,
         )
-        leaves = [like(x.shape, x.dtype) for x in jax.tree.leaves(state)]
+        leaves = [like(x.shape, x.dtype) for x in state]
         return list(signature.leaves), leaves, like((2,), np.uint32), like((), np.uint32), chunk
 
     def _start(self, signature: Signature, settings: Any) -> list[Any]:
-        return jax.tree.leaves(signature.build(settings)[0].init(self.dim))
+        return jax.tree.leaves(kernel.start(signature.build(settings)[0], self.dim))
 
     def _replay(self, signature: Signature, settings: Any, leaves: Any, *rest: Any) -> Any:
         (policy,) = signature.build(settings)
-        state = jax.tree.unflatten(jax.tree.structure(policy.init(self.dim)), leaves)
-        state, matched, failed_at = kernel.replay(policy, state, *rest)
-        return jax.tree.leaves(state), matched, failed_at
+        run = jax.tree.unflatten(jax.tree.structure(kernel.start(policy, self.dim)), leaves)
+        run, matched, failed_at = kernel.replay(policy, run, *rest)
+        return jax.tree.leaves(run), matched, failed_at
 
     def _traceable(self, signature: Signature) -> tuple[Any, ...]:
         def both(settings: Any, *rest: Any) -> Any:

@@ -61,6 +61,8 @@ class Rows(NamedTuple):
 
     def has_numbers(self, column: str) -> bool:
         """Whether any value is meant as a number, or none is given at all."""
+        if pa.types.is_dictionary(self.columns[column].type):  # pandas' "category", or R's factor
+            return False
         text = self.text(column)
         given = text.filter(pc.invert(pc.is_in(text, MISSING)))
         return not len(given) or pc.any(pc.match_substring_regex(given, _LIKE_A_NUMBER)).as_py()

@@ -1,8 +1,11 @@
 """Streaming named columns from a CSV file, a Parquet file or a DataFrame."""
 
+import contextlib
 import csv
+import gzip
 import io
 import itertools
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,7 +39,7 @@ class Sheet:
             else:
                 self._batches, header = self._csv, self._find_header(required)
         except (OSError, pa.ArrowException, csv.Error) as error:
-            raise InputError(f"{self.name} cannot be read: {error}") from None
+            raise self._unreadable(error) from None
         self.header = [name.strip() for name in header]
         for column in required:
             if not self.has(column):
@@ -56,16 +59,21 @@ class Sheet:
 
     def rows(self, columns: Sequence[str]) -> Iterator[Rows]:
         places = {column: self._place(column) for column in columns}
-        self._line = 0
         try:
-            for rows in self._batches(places):
-                if len(rows.lines):
-                    self._line = rows.lines[-1]
-                    yield rows
+            yield from (rows for rows in self._batches(places) if len(rows.lines))
         except (OSError, pa.ArrowException) as error:
-            raise InputError(
-                f"{self.name} is truncated or damaged, at or after line {self._line + 1}: {error}"
-            ) from None
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> InputError:
+        if not (self.name.endswith(".gz") and isinstance(error, OSError)):
+            return InputError(f"{self.name} cannot be read: {error}")
+        line = 1
+        with contextlib.suppress(OSError, EOFError, zlib.error), gzip.open(self.source) as file:
+            for _ in file:
+                line += 1
+        return InputError(
+            f"{self.name}, line {line}: the gzip file is truncated or damaged ({error})"
+        )
 
     def _place(self, column: str) -> int:
         places = [i for i, name in enumerate(self.header) if _key(name) == _key(column)]
@@ -137,7 +145,7 @@ class Sheet:
                     f"{self.name}, line {ragged[0].number}: found {ragged[0].actual_columns} "
                     f"fields, but the header has {len(names)}; give every line the same number"
                 ) from None
-            if "Empty CSV file" not in str(error):
+            if not str(error).startswith(("Empty CSV file", "Could not skip initial")):  # no rows
                 raise
 
     def _parquet(self, places: dict[str, int]) -> Iterator[Rows]:

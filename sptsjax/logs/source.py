@@ -25,7 +25,7 @@ OPTIONS = {
 
 
 class Log:
-    """A click log: a file, several in order (a name may hold `*`), or a DataFrame.
+    """A click log: a file, several in order (names may be glob patterns), or a DataFrame.
 
     format:         "r6a", "obd", or "table" for your own CSV, Parquet or DataFrame
     context:        "arm" for the arm's features, or "outer" for their outer product with the user's
@@ -145,7 +145,8 @@ def _option(key: str, value: Any) -> Any:
 def _columns(format: str, options: dict[str, Any]) -> table.Columns:
     named = {key: value for key, value in options.items() if key in table.Columns._fields}
     columns = (table.OBD if format == "obd" else table.Columns())._replace(**named)
-    if columns.reward in [*columns.user_features, *(columns.arm_features or ())]:
+    features = [*columns.user_features, *(columns.arm_features or ())]
+    if columns.reward.casefold() in map(str.casefold, features):
         raise InputError(f"the reward, {columns.reward}, cannot also be a feature")
     if options.get("context") == "arm":
         return columns._replace(user_features=())
@@ -167,7 +168,9 @@ def _paths(files: Any) -> list[Path]:
     paths = []
     for name in files if isinstance(files, list | tuple) else [files]:
         path = _path("files", name)
-        matches = [] if path.exists() else sorted(glob.glob(str(path).replace("[", "[[]")))
+        folder = next((x for x in path.absolute().parents if os.path.exists(x)), path)
+        pattern = glob.escape(str(folder)) + str(path.absolute()).removeprefix(str(folder))
+        matches = [] if os.path.exists(path) else sorted(glob.glob(pattern))
         paths += [_existing(Path(match)) for match in matches or [path]]
     if not paths:
         raise InputError("files is empty; name at least one")

@@ -67,7 +67,7 @@ class Target:
         for position in np.unique(positions):
             if (arms := self.probabilities.get(position)) is None:
                 raise InputError(
-                    f"{self.name} has no rows for position {position:g}, which the log has; add them"
+                    f"{self.name} has no rows for position {position:g}, which the log has"
                 )
             by_code = np.zeros(len(codes) + 1)  # an empty slot reads the last
             by_code[[codes[name] for name in arms]] = list(arms.values())
