@@ -7,23 +7,23 @@ import pytest
 
 import sptsjax as sx
 from sptsjax.cli import main
-from sptsjax.paper import experiment
+from sptsjax.paper import experiment, figures
 from sptsjax.paper.published import published_medians, with_ranges
+from sptsjax.tuning.outcome import Tuning
 
 SHARED = Path(__file__).parents[2] / "shared" / "data" / "published_regret.csv"
-RUNS = 200
+PAIR = ["Semiparametric TS (authors' program)", "Linear TS"]
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """The real command, on two arms and without the two policies that the authors did not run."""
+    """The real command, tuning two of its policies on two arms, to spare compilations."""
     folder, policies = tmp_path_factory.mktemp("reproduce"), experiment.contenders()
-    published = {name: policies[name] for name in experiment.NAMES.values()}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(experiment, "ARMS", [2])
         patch.setattr(experiment, "TUNING_RUNS", 16)
-        patch.setattr(experiment, "contenders", lambda: published)
-        assert main(["reproduce", "--runs", str(RUNS), "--out", str(folder)]) == 0
+        patch.setattr(experiment, "contenders", lambda: {name: policies[name] for name in PAIR})
+        assert main(["reproduce", "--out", str(folder)]) == 0
     return folder
 
 
@@ -43,7 +43,7 @@ def test_the_range_is_that_of_medians_of_50_and_can_be_missed():
 
 def test_the_tuned_regrets_are_near_the_authors_final_ones(folder):
     medians = pd.read_csv(folder / "regret.csv")["2 arms, case ii"]
-    assert medians.tolist() == pytest.approx([17.37, 57.43, 21.33, 20.60], rel=0.12)
+    assert medians.tolist() == pytest.approx([17.37, 57.43], rel=0.12)
 
 
 def test_only_linear_ts_may_do_best_at_an_edge_and_only_at_the_lowest(folder):
@@ -56,6 +56,17 @@ def test_figures_come_as_png_and_as_pdf_with_outline_fonts(folder, name):
     assert (folder / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     pdf = (folder / f"{name}.pdf").read_bytes()
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+@pytest.mark.parametrize("draw", [figures.regret, figures.tuning_curves])
+def test_the_panels_have_every_policy_in_its_legend_colour(folder, draw):
+    figure = draw(Tuning.load(folder))
+    (legend,) = figure.legends
+    assert [text.get_text() for text in legend.get_texts()] == PAIR
+    assert len(figure.axes) == 3
+    for text, key in zip(legend.get_texts(), legend.get_lines()):
+        (line,) = (x for x in figure.axes[2].lines if x.get_label().startswith(text.get_text()))
+        assert line.get_color() == key.get_color()
 
 
 @pytest.mark.parametrize("case", ["i", "ii", "iii"])

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-DEFAULT_RUNS = 500
+DEFAULT_RUNS = 1000
 FEWEST_RUNS_TO_COMPARE = 200  # with fewer, our own sampling error is a large part of the range
 
 
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
     write_figures(tuning, published, folder)
 
     print(f"\nMedian regret after {experiment.HORIZON:,} rounds, over {runs:,} fresh runs\n")
-    print(_as_text(medians), *tuning.cautions(), sep="\n", end="\n\n")
+    print(_as_text(medians), *tuning.cautions(), sep="\n")
     print(
         f"{published['within'].sum()} of the authors' {len(published)} published medians lie "
         "within the 99.9% range of medians of 50 of our runs."
@@ -54,4 +54,4 @@ def run(arguments: argparse.Namespace) -> None:
 def _as_text(medians: Any) -> str:
     table = medians.set_index("policy").rename_axis(None)
     table.columns = table.columns.str.split(", case ", expand=True)
-    return table.to_string(float_format="{:,.1f}".format, col_space=7) + "\n"
+    return table.to_string(float_format="{:,.1f}".format, col_space=8) + "\n"

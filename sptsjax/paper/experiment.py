@@ -47,8 +47,8 @@ def authors_policy(kind: str, v: float) -> Policy:
 
 
 def ladder(low: float, high: float) -> list[float]:
-    """Four round values to a decade, evenly spaced on a log scale."""
-    values = (float(f"{10 ** (step / 4):.2g}") for step in range(-16, 9))
+    """Four round values to a decade, and eight above 1, where case iii's minima are sharp."""
+    values = (float(f"{10 ** (step / 8):.2g}") for step in [*range(-24, 0, 2), *range(16)])
     return [value for value in values if low <= value <= high]
 
 
@@ -59,13 +59,13 @@ def contenders() -> dict[str, Grid]:
     """
     semi, linear, centered, bose = (authors_policy(kind, 1.0) for kind in NAMES)
     return {
-        NAMES["semiparametric-ts"]: grid(semi, v=ladder(0.03, 6)),
-        NAMES["linear-ts"]: grid(linear, v=ladder(0.0015, 10)),
+        NAMES["semiparametric-ts"]: grid(semi, v=ladder(0.03, 5)),
+        NAMES["linear-ts"]: grid(linear, v=ladder(0.0015, 8)),
         NAMES["action-centered-ts"]: grid(centered, v=ladder(0.015, 4)),
         NAMES["bose"]: grid(bose, gamma=ladder(0.015, 4)),
-        "Semiparametric TS (as analysed)": grid(SemiparametricTS(), v=ladder(0.03, 40)),
+        "Semiparametric TS (as analysed)": grid(SemiparametricTS(), v=ladder(0.03, 20)),
         "Semiparametric TS, learned baseline (ours)": grid(
-            SemiparametricTS(baseline="learned"), v=ladder(0.015, 4)
+            SemiparametricTS(baseline="learned"), v=ladder(0.015, 1)
         ),
     }
 

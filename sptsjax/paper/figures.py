@@ -26,7 +26,11 @@ PRINT: dict[Any, Any] = {
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "savefig.dpi": 200,
 }
-CASES = {"i": r"$\nu = 0$", "ii": r"$\nu = -\max_i\, b_i^\top \mu$", "iii": r"$\nu = \log\, t$"}
+CASES = {
+    "i": r"$\nu = 0$",
+    "ii": r"$\nu = -\mathrm{max}_i\, b_i^\top \mu$",
+    "iii": r"$\nu = \log\, t$",
+}
 
 
 def write_figures(tuning: Tuning, published: pd.DataFrame, folder: Path) -> None:
@@ -34,7 +38,7 @@ def write_figures(tuning: Tuning, published: pd.DataFrame, folder: Path) -> None
         figures = {
             "regret": regret(tuning),
             "tuning": tuning_curves(tuning),
-            "published": beside_published(published, list(tuning.results)),
+            "published": beside_published(published),
         }
         for name, figure in figures.items():
             for ending in ("png", "pdf"):
@@ -43,41 +47,44 @@ def write_figures(tuning: Tuning, published: pd.DataFrame, folder: Path) -> None
 
 
 def regret(tuning: Tuning) -> Figure:
-    """One logarithmic axis serves all the panels, so the cases can be compared by eye."""
     figure = _panels(tuning, partial(plots.curves, tuning, log=True))
-    figure.axes[0].set_ylim(bottom=1)
-    figure.supylabel("cumulative regret (median and quartiles)", fontsize="medium")
+    figure.supylabel("cumulative regret (median and quartiles, log scale)", fontsize="medium")
     return figure
 
 
 def tuning_curves(tuning: Tuning) -> Figure:
     figure = _panels(tuning, partial(plots.sensitivity, tuning, ["v", "gamma"]))
-    finals = tuning.search.summary()["mean"]
-    figure.axes[0].set_ylim(finals.min() / 1.4, finals.max() * 1.4)
-    style.use_log(figure.axes[0], "y")
     for ax in figure.axes:
         ax.set_xlabel(ax.get_xlabel() and "v (gamma for BOSE)")
     figure.supylabel("final regret on the tuning runs (mean ± 2 s.e.)", fontsize="medium")
     return figure
 
 
-def beside_published(table: pd.DataFrame, order: list[str]) -> Figure:
-    figure = Figure((WIDTH, 2.3), layout="constrained")
-    kinds = [kind for kind in NAMES if kind in set(table["policy"])]
-    for ax, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds):
+def beside_published(table: pd.DataFrame) -> Figure:
+    figure = Figure((WIDTH, 4.6), layout="constrained")
+    for index, (ax, kind) in enumerate(zip(figure.subplots(2, 2).flat, NAMES)):
         rows = table[table["policy"] == kind]
-        colour = style.line_style(order.index(NAMES[kind]))["color"]
+        colour = style.line_style(index)["color"]
         ax.fill_between(rows.v, rows.low, rows.high, color=colour, alpha=0.25, linewidth=0)
         ax.plot(rows.v, rows.ours, color=colour)
         ax.plot(rows.v, rows.published, "o", color="black", markersize=2.5)
-        ax.set_title(NAMES[kind].removesuffix(" (authors' program)"), fontsize="medium")
-        style.dress(ax, "the authors' v", "median final regret" * (kind == kinds[0]))
+        ax.set_title(NAMES[kind], fontsize="medium")
+        style.dress(ax, "the authors' v", "median final regret")
         style.use_log(ax, "x")
     keys = [
-        Line2D([], [], color="black", marker="o", markersize=2.5, linewidth=0, label="published"),
+        Line2D(
+            [],
+            [],
+            color="black",
+            marker="o",
+            markersize=2.5,
+            linewidth=0,
+            label="the authors' published results",
+        ),
         Line2D([], [], color="0.4", label="ours"),
         Patch(color="0.85", label="99.9% of medians of 50 of our runs"),
     ]
+    figure.suptitle("2 arms, case ii", fontsize="medium")
     style.legend(figure, keys, loc="outside lower center", ncols=3, fontsize="medium")
     return figure
 
@@ -86,13 +93,17 @@ def _panels(tuning: Tuning, draw: Callable[..., Any]) -> Figure:
     worlds = tuning.environments()
     rows = len({world["arms"] for world in worlds})
     figure = Figure((WIDTH, 0.8 + 2.1 * rows), layout="constrained")
-    axes = figure.subplots(rows, len(worlds) // rows, sharex=True, sharey=True, squeeze=False)
+    axes = figure.subplots(rows, len(worlds) // rows, sharex=True, squeeze=False)
     for ax, world in zip(axes.flat, worlds):
         draw(ax, where=world, legend=False)
         title = f"{world['arms']} arms, case {world['case']}: {CASES[world['case']]}"
         ax.set_title(title, fontsize="medium", parse_math=True)
         ax.set_ylabel("")
-        ax.label_outer()
-    lines = [line for line in axes[0, 0].get_lines() if line.get_label() in tuning.results]
+        if ax not in axes[-1]:
+            ax.set_xlabel("")
+    lines = [
+        Line2D([], [], label=name, **style.line_style(index))
+        for index, name in enumerate(tuning.results)
+    ]
     style.legend(figure, lines, loc="outside upper center", ncols=2, fontsize="medium")
     return figure

@@ -24,7 +24,7 @@ RESAMPLES = 20_000  # which leaves ten beyond each end of the range
 
 def published_medians() -> pd.DataFrame:
     with resources.files(__package__).joinpath("published_regret.csv").open() as file:
-        return pd.read_csv(file, float_precision="round_trip")
+        return pd.read_csv(file)
 
 
 def compare_with_published(runs: int, seed: int = 0, store: Path | None = None) -> pd.DataFrame:

@@ -52,12 +52,12 @@ def sensitivity(
             table = table.rename(index=place).sort_index()
             mean, margin = table.mean(axis=1), 2 * table.sem(axis=1)
             look = style.line_style(names.index(name))
-            lines += ax.plot(mean.index, mean, marker=".", markersize=4, label=name, **look)
+            lines += ax.plot(mean.index, mean, marker=".", markersize=3, label=name, **look)
             band = mean.index, mean - margin, mean + margin
             ax.fill_between(*band, color=look["color"], alpha=0.18, linewidth=0)
             if chosen is not None:
                 dot = {"color": look["color"], "markeredgecolor": "white", "zorder": 3}
-                ax.plot(place[chosen], mean.loc[place[chosen]], "o", markersize=7, **dot)
+                ax.plot(place[chosen], mean.loc[place[chosen]], "o", markersize=6, **dot)
         style.dress(ax, " or ".join(fields), f"final {tuning.results.metric.label}")
         if not is_numeric:
             ax.set_xticks(range(len(values)), map(str, values), parse_math=False)

@@ -15,8 +15,8 @@ from sptsjax.sweeps.results import Results
 from sptsjax.tuning.outcome import Tuning, phrase
 
 # Okabe and Ito's colour-blind safe palette, less its yellow, which is lost on white.
-COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]
-DASHES = ["-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2))]  # for print in grey
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#000000", "#D55E00"]
+DASHES = ["-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (2.5, 1))]  # for grey
 WIDEST_LINEAR_RATIO = 8  # past it, a linear axis flattens the smaller values
 MOST_PANELS = 48
 
@@ -111,10 +111,13 @@ def plain_log_ticks(axis: Any) -> None:
 
     def minor(value: float, _: Any) -> str:
         low, high = sorted(axis.get_view_interval())
-        return number(value) if high < 60 * low and f"{value:e}"[0] in "25" else ""
+        roomy = high < low * (60 if axis.axis_name == "x" else 500)
+        is_wanted = high < 3 * low or (roomy and f"{value:e}"[0] in "25")
+        return number(value) if is_wanted else ""
 
     axis.set_major_formatter(ticker.FuncFormatter(number))
     axis.set_minor_formatter(ticker.FuncFormatter(minor))
+    axis.set_tick_params(which="minor", pad=5)  # in line with the major ticks' labels
 
 
 def number(value: float, _: Any = None) -> str:

@@ -126,8 +126,10 @@ class Tuning:
     def cautions(self) -> list[str]:
         """What a reader of the ranking must know, in sentences."""
         found = [f"{scarcity}."] if (scarcity := self.results.scarcity()) else []
-        expected = [self.fresh(choice) for choice in self.choices]
-        if plan_of(self.results) is None:
+        plan, expected = plan_of(self.results), [self.fresh(choice) for choice in self.choices]
+        if plan and plan["elsewhere"] and (scarcity := self.search.scarcity()):
+            found.append(f"On the log that they were tuned on, {scarcity}.")
+        if plan is None:
             expected = [*self.search.values(), *self.results.values()]
         if any((dataset["failed_at"] < 0).any() for dataset in expected):
             found.append("Some runs are not computed yet; the figures use only those that are.")
