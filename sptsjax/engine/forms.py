@@ -93,7 +93,7 @@ class ScalarForm:
     def pack(self, run: one.Run, block: Block) -> Arrays:
         entries = [(x, at) for x in jax.tree.leaves(run) for at in np.ndindex(x.shape[2:])]
         state = [x[:, :, *at] for (x, at), kept in zip(entries, self.kept) if kept]
-        return Pairing(self.state, block.platform).pair(state)
+        return Pairing(self.state, self.next_state, block.platform).pair(state)
 
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
         inputs = {node: Lanes(BY_RUN, keys[None, :, i]) for i, node in enumerate(self.words)}
@@ -103,7 +103,7 @@ class ScalarForm:
         fixed = invariants(self.next_state + self.recorded, [*self.state, self.t])
         given = dict(zip(fixed, compute(fixed, inputs, block)))
 
-        pairing = Pairing(self.state, block.platform)
+        pairing = Pairing(self.state, self.next_state, block.platform)
 
         def evaluate(outputs: Any, state: Arrays, t: Array, draws: Draws) -> Arrays:
             now = {

@@ -59,8 +59,16 @@ def _stacked(draws: Draws) -> Callable[[Array], Draws]:
 class Pairing:
     """On a GPU, floats travel in pairs, as complex numbers: XLA lets a kernel touch 96 arrays."""
 
-    def __init__(self, state: list[Node], platform: str) -> None:
-        floats = [i for i, node in enumerate(state) if node.dtype.kind == "f" and platform == "gpu"]
+    def __init__(self, state: list[Node], next_state: list[Node], platform: str) -> None:
+        # Two values that update each other, as in a compensated sum, share a pair. Written by
+        # different kernels, one of them would have to be copied first.
+        position = {node: index for index, node in enumerate(state)}
+        partners: dict[frozenset[int], list[int]] = {}
+        for index, node in enumerate(next_state):
+            if node.dtype.kind == "f" and platform == "gpu":
+                near = (read for arg in node.args for read in (arg, *arg.args) if read in position)
+                partners.setdefault(frozenset(map(position.__getitem__, near)), []).append(index)
+        floats = [i for group in sorted(partners.values(), key=lambda g: len(g) % 2) for i in group]
         neighbours = zip(floats[::2], floats[1::2])
         self.pairs = [(i, j) for i, j in neighbours if state[i].dtype == state[j].dtype]
         self.singles = sorted(set(range(len(state))).difference(*self.pairs))
