@@ -82,6 +82,23 @@ def test_tuning_writes_a_ranking_from_fresh_runs(sweep):
     assert NAME in printed
 
 
+def test_a_log_is_tuned_on_some_files_and_ranked_on_others(sweep):
+    rng = np.random.default_rng(0)
+    for name, events in ("first.csv", 300), ("second.csv", 100):
+        columns = {"arm": rng.integers(2, size=events), "reward": rng.integers(2, size=events)}
+        pd.DataFrame(columns).to_csv(name, index=False)
+    spec = """
+    runs = 2
+    log = { format = "table", files = ["second.csv"], propensity = "uniform" }
+    tuning = { runs = 2, files = ["first.csv"] }
+    policies.semi = { type = "semiparametric-ts", v = [0.1, 0.3] }
+    """
+    assert "at most 1,400" in sweep(spec, "--dry-run")[1]  # 2 x 2 x 300 and 2 x 100
+    assert sweep(spec, "--out", "out", "--export", "all.nc", "--export", "all.csv")[0] == 0
+    assert pd.read_csv("all.csv")["t"].max() == 100
+    assert pd.read_csv("out/summary.csv")["matched"].max() > 100  # the first file's
+
+
 @pytest.mark.parametrize(
     ("spec", "arguments", "message"),
     [

@@ -60,6 +60,7 @@ def test_keys_are_constructor_arguments_and_lists_are_swept(read):
     [
         ("v = { log = [0.001, 10], num = 5 }", (0.001, 0.01, 0.1, 1.0, 10.0)),
         ("v = { linear = [0, 0.4], num = 5 }", (0.0, 0.1, 0.2, 0.3, 0.4)),
+        ('optimizer = ["adam", "sgd"]', ("adam", "sgd")),
         ("draws = { log = [8, 64], num = 4 }", (8, 16, 32, 64)),
         ("draws = { linear = [4, 6], num = 9 }", (4, 5, 6)),
     ],

@@ -130,8 +130,10 @@ def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Any
 def _tune(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Any:
     from sptsjax.tuning.search import tune
 
-    options = spec.options | (spec.tuning or {}) | {"distributed": distributed, "spec": spec.text}
-    tuning = tune(spec.policies, spec.env, store=folder, **options)
+    options = spec.options | (spec.tuning or {})
+    tuning = tune(
+        spec.policies, spec.env, store=folder, distributed=distributed, spec=spec.text, **options
+    )
     if is_first:
         tuning.write(folder)
         _show(f"Final {tuning.results.metric.label}, on fresh runs:", tuning.ranking())

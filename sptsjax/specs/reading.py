@@ -66,6 +66,8 @@ def _parse(text: str) -> dict[str, Any]:
         remedy = 'text goes in "straight quotes", 0.5 is a number, and true is lower case'
         if "\\" in line:
             remedy = "write a path with / in place of \\"
+        elif "\xa0" in line:
+            remedy = "the line holds a no-break space; type a plain one"
         elif re.match("Cannot (overwrite|declare)", str(error)):
             remedy = "give each key and each table once"
         raise InputError(f"not valid TOML: {error}: {line.strip()[:80]} ({remedy})") from None

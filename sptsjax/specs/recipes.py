@@ -82,7 +82,8 @@ class _Reader:
             checks.known_keys(name, given, [*named, *extra])
         if absent := [prefix + key for key in needed if key not in given]:
             raise InputError(f"{name} needs a value for {' and '.join(absent)}")
-        arguments, changes = {}, {}
+        arguments: dict[str, Recipe] = {}
+        changes: dict[str, Recipe] = {}
         for key, value in given.items():
             kind = _annotation(named.get(key))
             if key in extra:
@@ -161,7 +162,7 @@ def _annotation(parameter: inspect.Parameter | None) -> str:
     kind = parameter.annotation
     if kind is parameter.empty:
         return type(parameter.default).__name__
-    return getattr(kind, "__name__", "") if inspect.isclass(kind) else str(kind)
+    return kind.__name__ if inspect.isclass(kind) else re.sub(r"Callable\[.*\]", "", str(kind))
 
 
 def _choices(types: Mapping[str, Any]) -> str:

@@ -64,7 +64,8 @@ def _read_csv(path: Path) -> np.ndarray:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise ValueError(f"a text file is at most {MAX_TEXT_BYTES:,} bytes; save it as .npy")
     lines = path.read_text(encoding="utf-8-sig").rstrip().split("\n")
-    separator = next((mark for mark in ";\t|," if mark in lines[-1]), " ")
+    sample = next((line for line in reversed(lines) if any(map(str.isdigit, line))), "")
+    separator = next((mark for mark in ";\t|," if mark in sample), " ")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows: list[list[Any]] = []
     for cells in reader:

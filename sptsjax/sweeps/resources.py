@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 RUNTIME_BYTES = 400 * 10**6  # Python, JAX and the compiler
 CONFIGURATION_BYTES = 6000  # its policy, its description and its place in the manifest
-MANIFEST_BYTES = 500  # for each configuration
+MANIFEST_BYTES = 600  # for each configuration
 MAX_ROUNDS = 10**15  # six days at two billion a second
 REMEDY = "use fewer runs, values or records"
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
