@@ -8,8 +8,9 @@ from scipy import stats
 
 import sptsjax as sx
 from sptsjax import catalog
-from sptsjax.engine.forms import ScalarForm, choose_form
+from sptsjax.engine.forms import ArrayForm, ScalarForm, choose_form
 from sptsjax.engine.signature import group
+from sptsjax.specs import read_spec
 
 ROWS = np.arange(12.0).reshape(4, 3) / 10
 CONTEXTS = {
@@ -27,6 +28,11 @@ BASE = sx.Environment(CONTEXTS["fixed"], [1.0, 0, 0])
 def sample(part, argument):
     keys = jax.random.split(jax.random.key(0), 20_000)
     return np.asarray(jax.jit(jax.vmap(lambda key: part(key, argument)))(keys), float)
+
+
+def form(env):
+    (signature,) = group({"only": (sx.EpsilonGreedy(), env)})
+    return choose_form(signature)
 
 
 def assert_follows(values, distribution):
@@ -79,7 +85,8 @@ def test_a_large_array_is_an_argument_of_the_program():
 
 
 def test_a_large_array_sweeps_as_it_simulates():
-    env = BASE.replace(contexts=sx.Resampled(np.random.default_rng(0).random((200_000, 3)), 2))
+    env = BASE.replace(contexts=sx.Resampled(np.random.default_rng(0).random((1000, 3)), 2))
+    assert isinstance(form(env), ArrayForm)  # the scalar form would take minutes to compile
     swept = sx.sweep({"uniform": sx.Uniform()}, env, runs=2, horizon=20).final("uniform")
     alone = sx.simulate(sx.run_key(0, 1), sx.Uniform(), env, 20).regret[-1]
     assert float(swept[1]) == pytest.approx(float(alone), rel=1e-5)
@@ -188,8 +195,19 @@ PARTS = {
 
 @pytest.mark.parametrize("name", PARTS)
 def test_every_part_has_a_scalar_form(name):
-    (signature,) = group({name: (sx.EpsilonGreedy(), BASE.replace(**dict([PARTS[name]])))})
-    assert isinstance(choose_form(signature), ScalarForm)
+    assert isinstance(form(BASE.replace(**dict([PARTS[name]]))), ScalarForm)
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_every_part_can_be_named_in_a_spec(name, tmp_path):
+    field, part = PARTS[name]
+    keys = [f"{key} = {np.asarray(getattr(part, key)).tolist()}" for key in part.fields()]
+    table = ", ".join([f'type = "{name.removeprefix(field + "-")}"', *keys])
+    parts = {"contexts": f'{{ type = "fixed", rows = {ROWS.tolist()} }}', "mu": "[1, 0, 0]"}
+    lines = [f"{key} = {value}" for key, value in (parts | {field: f"{{ {table} }}"}).items()]
+    head = 'runs = 1\nhorizon = 1\n[policies.u]\ntype = "uniform"\n[environment]\ntype = "custom"'
+    (tmp_path / "spec.toml").write_text("\n".join([head, *lines]))
+    assert read_spec(tmp_path / "spec.toml").env == BASE.replace(**{field: part})
 
 
 def test_float64_meets_the_same_draws():

@@ -19,6 +19,7 @@ ELEMENTWISE = """
     logistic erf erfc erf_inv atan2 is_finite nextafter eq ne lt le gt ge and or xor not
     shift_left shift_right_logical shift_right_arithmetic
 """.split()  # noqa: SIM905
+MOST_SELECTIONS = 4096
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 
 
@@ -130,6 +131,14 @@ def _iota(shape: Any, dimension: int, graph: Graph, dtype: Any, **_: Any) -> Cel
     return graph.constants(np.indices(shape)[dimension], dtype)
 
 
+def _gather(table: Cells, indices: Cells, **params: Any) -> Cells:
+    # Each lookup selects among the whole table. Resampling 1,000 rows takes minutes to compile.
+    lookups = sum(not index.is_constant for index in indices[..., :1].flat)
+    if lookups > 1 and lookups * table.size > MOST_SELECTIONS:
+        raise Unsupported(f"lookups in a table of {table.size:,} numbers")
+    return indexing.gather(table, indices, **params)
+
+
 def _identity(cells: Cells, **_: Any) -> Cells:
     return cells
 
@@ -142,6 +151,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **indexing.RULES,
     **linalg.RULES,
     **threefry.RULES,
+    "gather": _gather,
     "add_any": _elementwise("add"),
     "argmax": _arg_extreme("gt"),
     "argmin": _arg_extreme("lt"),

@@ -1,5 +1,7 @@
 """Environments from the literature."""
 
+from typing import Any
+
 from sptsjax import checks
 from sptsjax.environments.confounders import Constant, Logarithmic, MinusBest
 from sptsjax.environments.contexts import Blocks
@@ -7,7 +9,7 @@ from sptsjax.environments.environment import Environment
 from sptsjax.environments.noise import GaussianNoise
 
 KIM_PAIK_MU = (-0.55, 0.666, -0.09, -0.232, 0.244, 0.55, -0.666, 0.09, 0.232, -0.244)
-KIM_PAIK_CASES = {"i": Constant(), "ii": MinusBest(), "iii": Logarithmic()}
+KIM_PAIK_CASES: dict[str, Any] = {"i": Constant(), "ii": MinusBest(), "iii": Logarithmic()}
 
 
 def kim_paik(arms: int = 2, case: str = "ii", noise_sd: float = 0.1) -> Environment:
