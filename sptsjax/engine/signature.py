@@ -11,6 +11,9 @@ import numpy as np
 from jax import Array
 
 from sptsjax import checks
+from sptsjax.errors import InputError
+
+MAX_PROGRAMS = 2000
 
 
 class Signature(NamedTuple):
@@ -46,6 +49,11 @@ def group(configurations: dict[str, Any]) -> dict[Signature, list[str]]:
         types = tuple((np.shape(leaf), _dtype(leaf)) for leaf in leaves)
         alike.setdefault((tree, types), {})[name] = leaves
 
+    if len(alike) > MAX_PROGRAMS:
+        raise InputError(
+            f"the sweep needs {len(alike):,} compiled programs, and the limit is {MAX_PROGRAMS:,}; "
+            "each combination of shapes and choices is one, so list fewer of those"
+        )
     groups = {}
     for (tree, types), members in alike.items():
         # A policy's numbers always count as swept, so that any grid over them shares a program.

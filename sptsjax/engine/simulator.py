@@ -111,6 +111,7 @@ class Simulator:
         vector = 1
         if self.platform != "cpu":
             memory = (self.devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
+            memory = 2 ** int(math.log2(memory))  # hosts differ a little, and must plan alike
             lanes, workers = min(ACCELERATOR_LANES, memory // (4 * lane_bytes)), 1
         elif isinstance(form, ScalarForm):
             lanes, vector = CPU_LANES, VECTOR
