@@ -27,7 +27,7 @@ def judge_noise(noise: Any, R: float | None) -> tuple[float, Assumption]:
     """The R to use, which is the user's if given, and whether the noise is R-sub-Gaussian."""
     if (least := _least_R(noise)) is not None:
         R = least if R is None else R
-        found, holds = f"it is from R = {least:.4g} up", _yes(least * (1 - ROUNDING) <= R)
+        found, holds = f"least R is {least:.4g}", _yes(least * (1 - ROUNDING) <= R)
     else:
         spread = _standard_deviation(noise)  # no R can be below this
         found = f"sd {spread:.3g}; "

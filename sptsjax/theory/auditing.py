@@ -49,7 +49,8 @@ def audit(
 
     The other arguments are those of `sweep`.
     """
-    bounds.l(1, d=1, R=0 if R is None else checks.real("R", R), delta=checks.real("delta", delta))
+    delta, R = checks.real("delta", delta), None if R is None else checks.real("R", R)
+    bounds.l(1, d=1, R=R or 0, delta=delta)  # refuses either if it is out of range
     checks.number("shrink", checks.real("shrink", shrink), 0, strict=True)
     if dims is not None:
         dims = [checks.integer("each of dims", d, 1, checks.MAX_DIM) for d in _listed(dims)]
@@ -116,7 +117,9 @@ def _select(study: Study) -> tuple[list[tuple[dict[str, Any], str]], dict[str, s
 
 
 def _keeps_regression(policy: SemiparametricTS) -> bool:
-    return isinstance(jax.eval_shape(lambda: policy.init(1)), State)
+    """A subclass may have dropped B or mu_hat, of which every statement speaks."""
+    state = jax.eval_shape(lambda: policy.init(1))
+    return isinstance(state, State) and jax.eval_shape(policy.estimate, state) is not None
 
 
 def _rounds(configurations: int, runs: int, horizon: int) -> int:

@@ -8,16 +8,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter
 
+from sptsjax.plots.style import COLOURS, dress, use_log
 from sptsjax.theory import bounds
 from sptsjax.theory.case import Case
 from sptsjax.theory.growth import Growth
 from sptsjax.theory.scanning import window_ends
 
-# Okabe and Ito's colours. Each line also has a dash or a marker of its own.
+# Each line has a dash or a marker of its own, for print in grey.
 STYLES: dict[str, dict] = {
-    "bound": {"color": "#D55E00", "linewidth": 2},
-    "observed, closest to the bound": {"color": "#0072B2", "marker": ".", "linewidth": 1},
-    "observed, mean": {"color": "#56B4E9", "linestyle": "--", "linewidth": 1.8},
+    "bound": {"color": COLOURS[5], "linewidth": 2},
+    "observed, closest to the bound": {"color": COLOURS[0], "marker": ".", "linewidth": 1},
+    "observed, mean": {"color": COLOURS[4], "linestyle": "--", "linewidth": 1.8},
     "violated": {"color": "black", "marker": "x", "linestyle": ""},
     "trivial bound, 2T": {"color": "#666666", "linestyle": ":", "linewidth": 1.8},
 }
@@ -35,12 +36,9 @@ def draw(case: Case) -> Figure:
     for ax, variable in zip(axes[6:], ("T", "d")):
         _growth(ax, variable, fits.get(variable))
     _break_even(axes[8], case)
-    for ax in axes:
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.grid(alpha=0.25)
 
     shrunk = f"; every bound divided by {case.terms.shrink:g}" * (case.terms.shrink != 1)
-    title = f"{textwrap.fill(case.title, 110, max_lines=2)} ({case.runs:,} runs{shrunk})"
+    title = f"{textwrap.fill(case.title, 80, max_lines=2)} ({case.runs:,} runs{shrunk})"
     figure.suptitle(title, parse_math=False, usetex=False, fontsize=14)
     keys = [Line2D([], [], label=label, **style) for label, style in STYLES.items()]
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
@@ -58,7 +56,9 @@ def _statement(ax: Axes, case: Case, column: int) -> None:
     ax.plot(t[is_violated], observed[is_violated], **VIOLATED)
     if not (observed > 0).any():
         _note(ax, "observed: 0 in every check" if verdict.checks else "its premise never held")
-    ax.set(xlim=(0.8, 1.25 * t[-1]), xscale="log", xlabel="round")
+    ax.set(xlim=(0.8, 1.25 * t[-1]))
+    dress(ax, "round", "")
+    use_log(ax, "x")
     if (bound > 0).any():
         ax.set_yscale("log")
     ax.set_title(f"{verdict.statement}: {verdict.verdict}\n{verdict.claim}", fontsize=10)
@@ -68,16 +68,15 @@ def _growth(ax: Axes, variable: str, fit: Growth | None) -> None:
     title = f"Growth in {variable}"
     if fit is None or not np.isfinite(fit.exponent):
         _note(ax, "not fitted")
-        ax.set(xticks=[], yticks=[])
+        ax.set_axis_off()
     else:
         ax.loglog(fit.at, fit.bound / fit.bound[0], **BOUND)
         ax.loglog(fit.at, fit.regret / fit.regret[0], marker="o", **MEAN)
-        ax.set(xlabel=variable, ylabel=f"relative to {variable} = {fit.at[0]:,}")
+        dress(ax, variable, f"each relative to itself at {variable} = {fit.at[0]:,}")
+        use_log(ax, "y")
         ticks = fit.at if variable == "d" else fit.at[[0, len(fit.at) // 2 - 1, -1]]
         ax.set_xticks(ticks, [f"{x:,}" for x in ticks])
         ax.xaxis.set_minor_formatter(NullFormatter())
-        ax.yaxis.set_major_formatter("{x:g}")
-        ax.yaxis.set_minor_formatter("{x:g}")
         title += f"\nregret: power {fit.exponent:.2f}; bound: power {fit.bound_exponent:.2f}"
     ax.set_title(title, fontsize=10)
 
@@ -88,7 +87,7 @@ def _break_even(ax: Axes, case: Case) -> None:
     T = np.geomspace(1, 1000 * crossing)
     ax.loglog(T, bounds.regret_bound(T, d=d, R=R, delta=delta), **BOUND)
     ax.loglog(T, 2 * T, **TRIVIAL)
-    ax.set_xlabel("T")
+    dress(ax, "T", "")
     ax.set_title(f"Regret bound at the theory's v\nabove 2T until T = {crossing:.1e}", fontsize=10)
 
 

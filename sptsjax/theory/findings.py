@@ -105,4 +105,5 @@ class Audit:
         found = [(n, case, row) for n, case in enumerate(self.cases, 1) for row in rows(case)]
         labels = [{"configuration": number} | case.labels for number, case, _ in found]
         head = pd.DataFrame(labels) if found else pd.DataFrame(columns=["configuration", "policy"])
-        return head.join(pd.DataFrame([row for *_, row in found]), lsuffix=" (swept)")
+        body = pd.DataFrame([row for *_, row in found])
+        return head.rename(columns={name: f"{name} (swept)" for name in body}).join(body)

@@ -40,7 +40,7 @@ class Tally(NamedTuple):
 
     checks: Any
     violations: Any
-    total: Any  # of what was observed
+    total: Any  # of what was observed in the latest chunk
     observed: Any  # the last two describe the check that came closest to its bound
     bound: Any
 
@@ -102,12 +102,13 @@ def scan(
                 limits = limits_at(chunk.start + np.arange(ROUNDS_PER_CALL), terms)
                 span = chunk.start, len(chunk), window[-1]
                 lanes, tally = jax.device_get(_play(policy, env, keys, lanes, tally, limits, span))
+                total[index] += tally.total[: len(block)].sum(0, float)
+                tally = tally._replace(total=0 * tally.total)  # a long float32 sum would stall
                 advance(len(block) * len(chunk))
             tally = Tally(*(x[: len(block)] for x in tally))
             checks[index] += tally.checks.sum(0)
             violations[index] += tally.violations.sum(0)
             violating_runs[index] += (tally.violations > 0).sum(0)
-            total[index] += tally.total.sum(0, float)
             pairs = np.concatenate([tightest[:, index, None], [tally.observed, tally.bound]], 1)
             closest = np.asarray(_closeness(np, *pairs)).argmax(0)
             tightest[:, index] = pairs[:, closest, np.arange(shape[1])]

@@ -115,7 +115,9 @@ def view_arms(
     state: regression.State, contexts: Array, available: Array, probs: Array, mu: Array
 ) -> Arms:
     contexts = jnp.where(available[:, None], contexts, 0)
-    centred = jnp.where(available[:, None], contexts - probs @ contexts, 0)
+    # Measured from the origin, an almost certain arm's b_i - b_bar would be all rounding error.
+    offsets = contexts - contexts[probs.argmax()]
+    centred = jnp.where(available[:, None], offsets - probs @ offsets, 0)
     _, white = regression.whiten(state, centred)
     means = jnp.where(available, contexts @ mu, -jnp.inf)
     gaps = jnp.where(available, means.max() - means, 0)

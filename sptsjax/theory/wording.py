@@ -58,7 +58,7 @@ def _section(number: int, case: Case) -> Iterator[str]:
 def _growth(case: Case) -> Iterator[str]:
     for fit in case.growth:
         x = fit.variable
-        found = f"grows as {x}^{fit.exponent:.2f} (se {fit.se:.2f})"
+        found = f"grows as {x}^{fit.exponent:.2f} (se {fit.se:.3f})"
         yield (
             f"From {x} = {fit.at[0]:,} to {fit.at[-1]:,}, mean regret "
             f"{found if math.isfinite(fit.exponent) else 'fits no power'}; "
