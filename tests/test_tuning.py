@@ -184,7 +184,9 @@ def test_failed_fresh_runs_are_counted_and_left_out():
 def test_reward_is_maximised_and_only_a_long_log_can_rank(matched, verdicts):
     rates = np.array([[0.01], [0.011], [0.0105]]) + np.linspace(0, 0.0001, 8)
     policies = {"a": ({"v": [1, 2, 3]}, rates), "b": ({}, rates[0])}
-    ranking = Tuning.split(made_up(policies, metric=REWARD, matched=matched)).ranking()
+    tuning = Tuning.split(made_up(policies, metric=REWARD, matched=matched))
+    assert "Tune on other files" in tuning.cautions()[-1]
+    ranking = tuning.ranking()
     assert (ranking["policy"][0], ranking["v"][0]) == ("a", 2)
     assert ranking["verdict"].tolist() == verdicts
 

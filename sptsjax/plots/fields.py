@@ -63,6 +63,8 @@ def sensitivity(
             ax.set_xticks(range(len(values)), map(str, values), parse_math=False)
         elif style.spans_decades(values):
             style.use_log(ax, "x")
+        elif all(type(value) is int for value in values):
+            ax.locator_params("x", integer=True)
         means = np.concatenate([[], *(line.get_ydata() for line in lines)])
         if not np.isfinite(means).any():
             style.say_empty(ax)

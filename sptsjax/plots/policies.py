@@ -12,8 +12,9 @@ from sptsjax.plots import style
 from sptsjax.plots.style import Findings
 from sptsjax.sweeps.grids import Labels
 from sptsjax.sweeps.results import Results
-from sptsjax.tuning.outcome import phrase, plan_of
+from sptsjax.tuning.outcome import phrase
 from sptsjax.tuning.selection import Choice, own_fields, points
+from sptsjax.tuning.splitting import plan_of
 
 MOST_LINES = 8
 LABELS = {
@@ -70,7 +71,9 @@ def curves(
             lows += low[len(low) // 20 :].tolist()  # the first rounds would stretch a log axis
             ends += [median[-1], median[0 if variable == "error" else -1]]  # an error falls
         style.dress(
-            ax, "round", metric.label if variable == metric.name else LABELS.get(variable, variable)
+            ax,
+            "event" if "matched" in variables else "round",
+            metric.label if variable == metric.name else LABELS.get(variable, variable),
         )
         ax.set_xlim(0, tuning.results.layout.stops[-1])
         ax.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
@@ -103,6 +106,6 @@ def ranking(findings: Findings, ax: Axes | None = None, *, where: Labels | None 
         ax.axvline(0, color="0.5", linewidth=0.8, zorder=1)
         ax.set_yticks(np.arange(len(rows)), rows["policy"], parse_math=False)
         ax.set_ylim(len(rows) - 0.5, -0.5)
-        style.dress(ax, f"{tuning.results.metric.label}, minus the best policy's", "")
+        style.dress(ax, f"difference in {tuning.results.metric.label}", "")
 
     return style.panels(tuning, ax, where, draw)

@@ -61,12 +61,14 @@ def omitted(count: int, what: str) -> Html | None:
     return tag("p", f"The page leaves out {count:,} more {what}.", kind="note") if count else None
 
 
-def picture(draw: Callable[[Axes], Any], height: float = 3.6) -> Html:
+def picture(draw: Callable[[Axes], Any], height: float) -> Html:
     """A plot as inline SVG, whose text can be searched and copied."""
-    figure, content = Figure((5.4, height), layout="constrained"), io.StringIO()
-    draw(figure.add_subplot())
+    figure, content = Figure((5.6, height)), io.StringIO()
+    draw(ax := figure.add_subplot())
+    if legend := ax.get_legend():  # a page has room for it below, where it hides no curve
+        legend.set(loc="upper left", bbox_to_anchor=(-0.02, -0.16))
     unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.image_inline": True}):
-        figure.savefig(content, format="svg", metadata=unsigned)
+        figure.savefig(content, format="svg", metadata=unsigned, bbox_inches="tight")
     svg = content.getvalue()
     return tag("figure", Html(svg[svg.index("<svg") :]))

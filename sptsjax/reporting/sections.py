@@ -10,7 +10,8 @@ import pandas as pd
 from sptsjax import plots
 from sptsjax.plots.style import matching
 from sptsjax.reporting.markup import Html, cell, join, omitted, picture, table, tag
-from sptsjax.tuning.outcome import Tuning, phrase, plan_of
+from sptsjax.tuning.outcome import Tuning, phrase
+from sptsjax.tuning.splitting import plan_of
 
 MOST_PLOTS = 24  # in one section
 MOST_CAUTIONS = 12
@@ -51,8 +52,8 @@ def ranking(tuning: Tuning) -> Html:
     places = rows[["policy", *tuning.results.layout.environment_fields]].itertuples(index=False)
     rows.insert(list(rows).index("policy") + 1, "chosen settings", [chosen[x] for x in places])
     rows["difference_low"] = [
-        "" if verdict == "best" or pd.isna(low) else f"{cell(low)} to {cell(high)}"
-        for low, high, verdict in zip(rows.difference_low, rows.difference_high, rows.verdict)
+        f"{cell(low)} to {cell(high)}" if low < high else ""
+        for low, high in zip(rows.difference_low, rows.difference_high)
     ]
     empty = [name for name in ("chosen settings", "at_edge", "failed_runs") if not rows[name].any()]
     rows = rows.drop(columns=[*own, "difference_high", "q25", "q75", *empty])
@@ -66,7 +67,7 @@ def ranking(tuning: Tuning) -> Html:
         + " Every run replays the same log, so each is widened by the sampling error of one "
         "run's matches, as is the interval of a policy's own reward (low to high)." * on_log
     )
-    height = 1.2 + 0.3 * len(tuning.results)
+    height = 0.5 + 0.4 * len(tuning.results)
     worlds = (
         tuning.environments() if len(tuning.results) > 1 and not tuning.results.scarcity() else []
     )

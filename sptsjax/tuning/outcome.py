@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -15,6 +14,7 @@ from sptsjax.sweeps.grids import Labels
 from sptsjax.sweeps.results import Results
 from sptsjax.tuning.comparison import compare
 from sptsjax.tuning.selection import Choice, choose, edges, points
+from sptsjax.tuning.splitting import has_rivals, plan_of, some_runs
 
 SEARCH_FOLDER = "tuning"  # within the store, for a search on another source
 
@@ -42,10 +42,10 @@ class Tuning:
         plan, runs = plan_of(results), results.layout.runs
         if plan and runs.start == 0 and runs.stop > plan["stages"][-1]:
             return cls.planned(results, results, plan)
-        if len(runs) == 1 or not any(_has_rivals(results, name) for name in results):
+        if len(runs) == 1 or not has_rivals(results):
             return cls(results, results, choose(results, [len(runs)]))
-        search = _part(results, runs[::2])
-        return cls(search, _part(results, runs[1::2]), choose(search, [len(runs[::2])]))
+        search = some_runs(results, runs[::2])
+        return cls(search, some_runs(results, runs[1::2]), choose(search, [len(runs[::2])]))
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -59,8 +59,8 @@ class Tuning:
     def planned(cls, search: Results, results: Results, plan: dict[str, Any]) -> Self:
         """The outcome of the search that `plan` describes."""
         used = plan["stages"][-1]
-        search = _part(search, range(used))
-        results = _part(results, range(used, used + plan["runs"]))
+        search = some_runs(search, range(used))
+        results = some_runs(results, range(used, used + plan["runs"]))
         found = {
             (choice.policy, *choice.environment.values()): choice.settings
             for choice in choose(search, plan["stages"])
@@ -127,8 +127,14 @@ class Tuning:
         """What a reader of the ranking must know, in sentences."""
         found = [f"{scarcity}."] if (scarcity := self.results.scarcity()) else []
         plan, expected = plan_of(self.results), [self.fresh(choice) for choice in self.choices]
-        if plan and plan["elsewhere"] and (scarcity := self.search.scarcity()):
-            found.append(f"On the log that they were tuned on, {scarcity}.")
+        if plan and plan["elsewhere"]:
+            if scarcity := self.search.scarcity():
+                found.append(f"On the log that they were tuned on, {scarcity}.")
+        elif "matched" in self.results.layout.variables and has_rivals(self.search):
+            found.append(
+                "The fresh runs replay the events that chose the settings, which flatters them. "
+                "Tune on other files."
+            )
         if plan is None:
             expected = [*self.search.values(), *self.results.values()]
         if any((dataset["failed_at"] < 0).any() for dataset in expected):
@@ -176,28 +182,8 @@ def phrase(labels: Labels) -> str:
     )
 
 
-def plan_of(results: Results) -> dict[str, Any] | None:
-    """How `tune` used the runs, if it made these results."""
-    return results.provenance[-1].get("tuning") if results.provenance else None
-
-
 def _luck_of_the_log(end: xr.Dataset) -> float:
     """The standard error that more runs cannot reduce, since all replay the same events."""
     if "matched" not in end:
         return 0.0
     return float(pd.Series(end["reward_sd"] ** 2 / end["matched"]).mean() ** 0.5)
-
-
-def _has_rivals(results: Results, name: str) -> bool:
-    """Whether more than one of the policy's settings has results in some environment."""
-    begun = (results[name]["failed_at"] >= 0).any("run").to_numpy()
-    own_axes = range(len(results.layout.environment_fields), begun.ndim)
-    return bool(np.any(begun.sum(tuple(own_axes)) > 1))
-
-
-def _part(results: Results, runs: range) -> Results:
-    """A view of some runs."""
-    offset = results.layout.runs.start
-    part = slice(runs.start - offset, runs.stop - offset, runs.step)
-    datasets = {name: dataset.isel(run=part) for name, dataset in results.items()}
-    return Results(datasets, results.layout._replace(runs=runs), results.provenance)
