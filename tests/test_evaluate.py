@@ -62,9 +62,17 @@ def test_weights_follow_the_position():
     target = pd.DataFrame(
         {"position": [1, 1, 2], "arm": list("abc"), "probability": [0.25, 0.75, 1]}
     )
-    table = sx.evaluate(sx.Log(LOG, position="position"), target)  # w = 0.5, 3, 0, 5
+    table = sx.evaluate(sx.Log(LOG), target)  # w = 0.5, 3, 0, 5
     np.testing.assert_allclose(table.value, [5.5 / 4, 5.5 / 8.5])
     np.testing.assert_allclose(table.effective_rows, 8.5**2 / 34.25)
+    with pytest.raises(sx.InputError, match="several positions, and the log has none"):
+        sx.evaluate(sx.Log(LOG, position=""), target)
+
+
+def test_an_arm_that_is_offered_and_never_shown_is_named():
+    arms = pd.DataFrame({"arm": ["a", "b", "c", "Total"]})
+    with pytest.warns(UserWarning, match="never shows 1 of its arms, such as 'Total'"):
+        sx.Log(pd.concat([LOG] * 25), arms=arms)
 
 
 @pytest.mark.parametrize("events", [5000, 100_000])  # single rows, and groups of them

@@ -86,9 +86,12 @@ def test_categories_get_one_encoding_in_every_file(tmp_path):
     arms = saved(tmp_path, ARMS, "arms.csv")
     assert seen(sx.Log(files, arms=arms, **FULL)) == EXPECTED
     assert seen(sx.Log(files[::-1], arms=arms, **FULL)) == EXPECTED[::-1]
-    # With no table of arms, the first file's events are offered the arms of the last too.
+    # With no pools and no table of arms, the first file is offered the arms of the last too.
     log = sx.Log(
-        files, **COLUMNS | {"propensity": "uniform"}, user_features="age", categories="age"
+        files,
+        **COLUMNS | {"propensity": "uniform", "pool": ""},
+        user_features="age",
+        categories="age",
     )
     assert seen(log)[0] == ([1, 0, 1, 0], np.eye(3).tolist(), 0, 1, 1 / 3)
 

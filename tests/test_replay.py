@@ -12,7 +12,7 @@ from sptsjax.logs.replayer import Replayer
 from sptsjax.policies import regression
 from sptsjax.sweeps import execution
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*too few matches")
+pytestmark = pytest.mark.filterwarnings("ignore:.*too few matches|.*never shows")
 
 ARMS, DIM = 4, 3
 MU = np.array([0.3, -0.2, 0.1])

@@ -32,6 +32,7 @@ class ArrayReader(Reader):
             k: x for k, x in optional.items() if x is not None
         }
         self.arrays = {name: _numbers(name, values) for name, values in given.items()}
+        self.has_positions = "position" in given
         for name, values in self.arrays.items():
             width = {"available": (self.slots,), "user": np.atleast_1d(values).shape[-1:]}
             if values.shape != (shape := (self.count, *width.get(name, ()))):

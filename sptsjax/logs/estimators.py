@@ -35,7 +35,7 @@ def evaluate(
     table = None if isinstance(target, str) and target.lower() == "uniform" else Target(target)
     recording, first, squares, clicks = log.read(), 0, 0.0, 0
     if table:
-        table.check_arms(recording.reader.codes)
+        table.check(recording.reader)
 
     groups = min(recording.events, GROUPS)
     sums = np.zeros((3, groups))  # of w r, of 1 and of w

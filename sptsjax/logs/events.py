@@ -38,6 +38,7 @@ class Reader:
     def __init__(self) -> None:
         self.codes: dict[str, int] = {}  # of the arms, by the name that the log gives them
         self.dropped: Counter[str] = Counter()  # what was left out, by reason
+        self.has_positions = False
 
     def code(self, name: str) -> int:
         return self.codes.setdefault(name, len(self.codes))

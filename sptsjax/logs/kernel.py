@@ -78,7 +78,7 @@ def replay(policy: Policy, run: Run, seed: Array, number: Array, chunk: Chunk) -
     target = jnp.where(coins < chunk.acceptance, chunk.shown, -1)
 
     def learn(state: Any, key: Array, at: Array) -> Any:
-        contexts = chunk.contexts[at]
+        contexts = _rows(chunk.contexts, at, 1)[0]
         probs = policy.choose(key, state, contexts, chunk.available[at]).probs
         return policy.learn(state, contexts, Decision(chunk.shown[at], probs), chunk.reward[at])
 
@@ -87,8 +87,7 @@ def replay(policy: Policy, run: Run, seed: Array, number: Array, chunk: Chunk) -
         key, closes = jax.random.fold_in(policy_key, opened), opened + window - chunk.first
         left, end = jnp.minimum(cursor, length - window), jnp.minimum(closes, chunk.count)
         contexts, available, wanted, place = (
-            lax.dynamic_slice_in_dim(x, left, window)
-            for x in (chunk.contexts, chunk.available, target, places)
+            _rows(x, left, window) for x in (chunk.contexts, chunk.available, target, places)
         )
         picked = jax.vmap(policy.pick, (None, None, 0, 0))(key, state, contexts, available)
         valid = (available & (picked[:, None] == jnp.arange(arms))).any(1)
@@ -111,3 +110,10 @@ def replay(policy: Policy, run: Run, seed: Array, number: Array, chunk: Chunk) -
     has_nan = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(run)]).any()
     last = chunk.first + chunk.count - 1
     return Replayed(run, matched, jnp.where((failed_at == 0) & has_nan, last, failed_at))
+
+
+def _rows(array: Array, first: Array, count: int) -> Array:
+    """array[first : first + count]. XLA's CPU back end vectorises only a flat slice."""
+    width = array[0].size
+    flat = lax.dynamic_slice_in_dim(array.ravel(), first * width, count * width)
+    return flat.reshape(count, *array.shape[1:])

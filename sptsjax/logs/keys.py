@@ -30,7 +30,7 @@ def _counters(shape: tuple[int, ...]) -> Array:
     return jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
 
 
-def _fold_in(words: Array, data: Array) -> Array:
+def _fold_in(words: Array, data: Any) -> Array:
     return jnp.stack(_encrypt(words, jnp.asarray(data, jnp.uint32)), axis=-1)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import io
 import itertools
 import math
 import zlib
@@ -55,7 +56,7 @@ class R6AReader(Reader):
         """The only work done line by line: cut, and compare the pool's text with the last one's."""
         parse_pool = functools.lru_cache(256)(self._pool)
         number, line, last, before = 0, b"\n", b"", b""
-        with path.open("rb", buffering=2**18) as raw:
+        with io.BufferedReader(io.FileIO(path), 2**18) as raw:
             is_packed = raw.peek(2).startswith(b"\x1f\x8b")
             numbered = enumerate(gzip.GzipFile(fileobj=raw) if is_packed else raw, 1)
             while True:

@@ -13,17 +13,20 @@ import numpy as np
 import pyarrow as pa
 
 from sptsjax.errors import InputError
-from sptsjax.logs.events import Events, Reader
+from sptsjax.logs.events import EMPTY, Events, Reader
+
+SURE_TO_BE_SHOWN = 15  # an arm that is due this many times is missed once in three million logs
 
 
 class Recording:
     """The events, and what can be known only once all of them have been seen.
 
-    events   how many there are
-    slots    the size of the largest pool
-    floor    the smallest propensity
-    binary   whether every reward is 0 or 1
-    digest   of all that replay depends on
+    events        how many there are
+    slots         the size of the largest pool
+    floor         the smallest propensity
+    binary        whether every reward is 0 or 1
+    digest        of all that replay depends on
+    never_shown   the arms that are on offer so often that their propensity must be zero
     """
 
     def __init__(self, reader: Reader, name: str) -> None:
@@ -41,13 +44,20 @@ class Recording:
 
         self.slots, self.floor, self.binary = 0, 1.0, True
         digest = hashlib.sha256(repr((reader.codes, reader.encoding())).encode())
+        offered, shown = np.zeros((2, len(reader.codes)))
         for events in self.batches():
+            pools, slots = np.nonzero(events.members != EMPTY)
+            uses = np.bincount(events.pool, minlength=len(events.members))
+            offered += np.bincount(events.members[pools, slots], uses[pools], len(offered))
+            shown[events.members[events.pool, events.shown]] = 1
             self.slots = max(self.slots, events.members.shape[1])
             self.floor = min(self.floor, float(events.propensity.min()))
             self.binary &= bool(((events.reward == 0) | (events.reward == 1)).all())
             for array in events:
                 digest.update(repr(array.shape).encode() + array.tobytes())
         self.digest = digest.hexdigest()[:16]
+        missed = (shown == 0) & (offered * self.floor > SURE_TO_BE_SHOWN)
+        self.never_shown = list(itertools.compress(reader.codes, missed))
 
     def batches(self, start: int = 0, stop: float = math.inf) -> Iterator[Events]:
         """Events `start` to `stop`, counted from 0. Several threads may read at once."""

@@ -135,7 +135,7 @@ class Sheet:
                     continue
                 span = np.arange(first, first + len(batch) + len(blank))
                 lines = span[~np.isin(span, blank)][: len(batch)]
-                first = lines[-1] + 1
+                first = int(lines[-1]) + 1
                 filled = sum(pc.binary_length(values).to_numpy() for values in batch.columns) > 0
                 columns = {c: batch[names[place]].filter(filled) for c, place in places.items()}
                 yield Rows(f"{self.name}, line", lines[filled], columns, self._separator == ";")

@@ -36,6 +36,7 @@ class Log:
     propensity:     the probability that the arm shown had, or "uniform" if all had the same
     position:       the place on the page, for `evaluate`
     pool:           the arms on offer, as in "3 7 9" or "a|b"; by default, all of them
+                    (columns with these two names are used unasked; name "" for none)
     arms:           a file or DataFrame with one row for each arm: its `arm` column, and features
     arm_features:   columns of `arms` (by default all), or else of the log; with none, indicators
     user_features:  columns of the log
@@ -108,6 +109,13 @@ class Log:
             if self.dropped:
                 counts = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())
                 warnings.warn(f"dropped from the log: {counts}", stacklevel=2)
+            if unshown := self._recording.never_shown:
+                warnings.warn(
+                    f"the log offers but never shows {len(unshown):,} of its arms, such as "
+                    f"{unshown[0]!r}. It says nothing of a policy that plays them, uniform play "
+                    "included; take them out of the pools, or out of the table of arms",
+                    stacklevel=2,
+                )
         return self._recording
 
     @property
@@ -137,7 +145,7 @@ def _option(key: str, value: Any) -> Any:
         if not hasattr(value, "__len__") or not all(isinstance(name, str) for name in value):
             raise InputError(f"{key} must be a list of column names, not {value!r}")
         return list(dict.fromkeys(value))
-    elif key != "arms" and not (isinstance(value, str) and value):
+    elif key != "arms" and not (isinstance(value, str) and (value or key in ("position", "pool"))):
         raise InputError(f"{key} must be the name of a column, not {value!r}")
     return value
 
@@ -171,7 +179,7 @@ def _paths(files: Any) -> list[Path]:
         folder = next((x for x in path.absolute().parents if os.path.exists(x)), path)
         pattern = glob.escape(str(folder)) + str(path.absolute()).removeprefix(str(folder))
         matches = [] if os.path.exists(path) else sorted(glob.glob(pattern))
-        paths += [_existing(Path(match)) for match in matches or [path]]
+        paths += [_existing(Path(match)) for match in matches or [str(path)]]
     if not paths:
         raise InputError("files is empty; name at least one")
     if len({path.resolve() for path in paths}) < len(paths):

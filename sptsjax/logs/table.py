@@ -51,7 +51,12 @@ class TableReader(Reader):
         self.of_arm = Encoder(columns.arm_features or (), columns.categories)
 
     def read(self) -> Iterator[Events]:
+        first = Sheet(self.sources[0], [self.columns.arm, self.columns.reward])
+        for name in "position", "pool":  # to ignore either unasked would bias the results
+            if getattr(self.columns, name) is None and first.has(name):
+                self.columns = self.columns._replace(**{name: name})  # type: ignore[arg-type]
         arm, reward, propensity, position, pool, user_features, *_ = self.columns
+        self.has_positions = bool(position)
         logged = None if propensity == UNIFORM else propensity
         wanted = [name for name in (arm, reward, logged, position, pool, *user_features) if name]
         remedy = f'. If every arm was equally likely, set propensity to "{UNIFORM}"'

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sptsjax.errors import InputError
-from sptsjax.logs.events import Events
+from sptsjax.logs.events import Events, Reader
 from sptsjax.logs.rows import Rows
 from sptsjax.logs.sheets import Sheet
 
@@ -55,7 +55,13 @@ class Target:
             arms[name] = value
             self.places.setdefault(name, f"{rows.place} {line}")
 
-    def check_arms(self, codes: dict[str, int]) -> None:
+    def check(self, log: Reader) -> None:
+        if len(self.probabilities) > 1 and not log.has_positions:
+            raise InputError(
+                f"{self.name} has several positions, and the log has none; name the log's column "
+                "of positions, or give the target one"
+            )
+        codes = log.codes
         for name, place in self.places.items():
             if name not in codes:
                 known = ", ".join(list(codes)[:5]) + ", ..." * (len(codes) > 5)

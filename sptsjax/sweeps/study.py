@@ -117,7 +117,8 @@ def _check_policy(policy: Any, log: Log) -> None:
 def _unique_key(description: Any, pair: Any, taken: dict[str, Any]) -> str:
     """Two closures can share a name and differ in what they compute; they must not share a key."""
     key = digest(description)
-    while key in taken and jax.tree.structure(taken[key]) != jax.tree.structure(pair):
+    structure: Any = jax.tree.structure
+    while key in taken and structure(taken[key]) != structure(pair):
         key = digest(key)
     return key
 
