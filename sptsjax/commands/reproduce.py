@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 DEFAULT_RUNS = 1000
-FEWEST_RUNS_TO_COMPARE = 200  # with fewer, our own sampling error is a large part of the range
+FEWEST_RUNS_TO_COMPARE = 500  # with fewer, our own sampling error is a large part of the range
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -53,7 +53,8 @@ def regret(tuning: Tuning) -> Figure:
 
 
 def tuning_curves(tuning: Tuning) -> Figure:
-    figure = _panels(tuning, partial(plots.sensitivity, tuning, ["v", "gamma"]))
+    fields = [field for choice in tuning.choices for field in choice.settings]
+    figure = _panels(tuning, partial(plots.sensitivity, tuning, fields))
     for ax in figure.axes:
         ax.set_xlabel(ax.get_xlabel() and "v (gamma for BOSE)")
     figure.supylabel("final regret on the tuning runs (mean ± 2 s.e.)", fontsize="medium")

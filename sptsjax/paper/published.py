@@ -1,7 +1,7 @@
 """Our medians beside the authors' published ones.
 
-published_regret.csv is the work of Gi-Soo Kim and Myunghee Cho Paik: the median regret over 50
-runs of four policies at 11 values each, for two arms and case ii, as published with their program
+published_regret.csv is the work of G.-S. Kim and M. C. Paik: the median regret over 50
+runs of four policies at 11 values each, for two arms and case ii, as they published it
 for "Contextual Multi-armed Bandit Algorithm for Semiparametric Reward Model" (ICML 2019).
 """
 
