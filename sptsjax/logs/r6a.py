@@ -5,7 +5,6 @@ import gzip
 import io
 import itertools
 import math
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +14,12 @@ import pyarrow as pa
 from pyarrow import csv
 
 from sptsjax.errors import InputError
+from sptsjax.logs import gzipped
 from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
 
 FEATURES = 6
 LINES_PER_BATCH = 16_384
+BUFFER = 2**18
 FORM = "<time> <shown id> <0|1> |user <features> |<article id> <features> ..."
 
 _PAIRS = [f"{part}{i}" for i in range(FEATURES) for part in ("index", "value")]
@@ -56,9 +57,10 @@ class R6AReader(Reader):
         """The only work done line by line: cut, and compare the pool's text with the last one's."""
         parse_pool = functools.lru_cache(256)(self._pool)
         number, line, last, before = 0, b"\n", b"", b""
-        with io.BufferedReader(io.FileIO(path), 2**18) as raw:
+        with io.BufferedReader(io.FileIO(path), BUFFER) as raw:
             is_packed = raw.peek(2).startswith(b"\x1f\x8b")
-            numbered = enumerate(gzip.GzipFile(fileobj=raw) if is_packed else raw, 1)
+            file = io.BufferedReader(gzip.GzipFile(fileobj=raw), BUFFER) if is_packed else raw
+            numbered = enumerate(file, 1)
             while True:
                 lines, heads, pool, pools = batch = Batch([], [], [], [])
                 began, index = number, -1
@@ -78,11 +80,8 @@ class R6AReader(Reader):
                         pool.append(index)
                     if not line.endswith(b"\n") and _is_cut_short(last, before):
                         raise ValueError("the file ends in the middle of this line's pool")
-                except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                    raise InputError(
-                        f"{path}, line {number + 1}: the gzip file is truncated or damaged "
-                        f"({error}); fetch or compress it again"
-                    ) from None
+                except gzipped.ERRORS as error:
+                    raise gzipped.damaged(path, error) from None
                 except ValueError as error:
                     raise InputError(f"{path}, line {number}: {error}") from None
                 if number == began:

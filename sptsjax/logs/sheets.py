@@ -1,11 +1,8 @@
 """Streaming named columns from a CSV file, a Parquet file or a DataFrame."""
 
-import contextlib
 import csv
-import gzip
 import io
 import itertools
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +15,7 @@ from pyarrow import parquet
 
 from sptsjax import checks
 from sptsjax.errors import InputError
+from sptsjax.logs import gzipped
 from sptsjax.logs.rows import Rows
 
 ROWS_PER_BATCH = 16_384
@@ -65,15 +63,9 @@ class Sheet:
             raise self._unreadable(error) from None
 
     def _unreadable(self, error: Exception) -> InputError:
-        if not (self.name.endswith(".gz") and isinstance(error, OSError)):
-            return InputError(f"{self.name} cannot be read: {error}")
-        line = 1
-        with contextlib.suppress(OSError, EOFError, zlib.error), gzip.open(self.source) as file:
-            for _ in file:
-                line += 1
-        return InputError(
-            f"{self.name}, line {line}: the gzip file is truncated or damaged ({error})"
-        )
+        if self.name.endswith(".gz") and isinstance(error, OSError):
+            return gzipped.damaged(self.source, error)
+        return InputError(f"{self.name} cannot be read: {error}")
 
     def _place(self, column: str) -> int:
         places = [i for i, name in enumerate(self.header) if _key(name) == _key(column)]
