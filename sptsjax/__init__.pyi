@@ -53,4 +53,5 @@ from .sweeps.api import sweep as sweep
 from .sweeps.grids import grid as grid
 from .sweeps.results import Results as Results
 from .theory.auditing import audit as audit
+from .tuning.outcome import Tuning as Tuning
 from .tuning.search import tune as tune

@@ -17,6 +17,7 @@ from sptsjax.policies.base import Policy
 from sptsjax.sweeps.description import describe, digest
 from sptsjax.sweeps.grids import Grid, as_grid, check_size
 from sptsjax.sweeps.layout import Entry, Layout, Point
+from sptsjax.sweeps.resources import check_before_building
 
 # Results give these names to their own axes and columns.
 RESERVED = {"policy", "run", "runs", "t", "mean", "se", "median", "q25", "q75", "failed_at"}
@@ -41,10 +42,11 @@ def make_study(
 ) -> Study:
     """Check the arguments of `sweep`. Nothing is compiled yet."""
     named, environments = _named(policies), as_grid(env)
-    check_size(len(environments) * sum(map(len, named.values())))
+    check_size(count := len(environments) * sum(map(len, named.values())))
     numbers, dtype = _run_numbers(runs), _dtype(dtype)
     one.seed_words(seed)
     stops = recorded_rounds(_horizon(horizon, env), records)
+    check_before_building(count, len(numbers), int(stops[-1]), len(stops))
 
     on_log = isinstance(env, Log)
     worlds = [(labels, x, x.describe() if on_log else describe(x)) for labels, x in environments]
