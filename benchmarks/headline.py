@@ -58,6 +58,8 @@ def main():
         "2 arms, sptsjax": two,
         "2 arms, sptsjax, one value of v": one_value,
         "2 arms, sptsjax, learned baseline": two._replace(baseline="learned"),
+        "2 arms, sptsjax, linear TS": two._replace(policy="linear-ts"),
+        "2 arms, sptsjax, the guide's policy": two._replace(policy="guide"),
         "6 arms, plain JAX, 1,000 draws": six._replace(interface="plain"),
         "6 arms, NumPy loop, 1,000 draws": six._replace(**numpy),
         "6 arms, sptsjax, 1,000 draws": six,

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 EXPLORATION = {"bose": "gamma", "linucb": "alpha", "epsilon-greedy": "epsilon", "uniform": "ridge"}
+EXPLORATION["guide"] = "temperature"
 
 
 class Cell(NamedTuple):
@@ -55,6 +56,12 @@ def _values(cell):
     return [0.05 + 0.35 * index / cell.values for index in range(cell.values)]
 
 
+def _guides_policy():
+    guide, namespace = Path(__file__).parents[1] / "docs/guide.md", {"__name__": "guide"}
+    exec(guide.read_text().split("```python")[1].split("```")[0], namespace)
+    return namespace["CentredSoftmax"]
+
+
 def problem(cell):
     """The cell's grid of policies, and its environment."""
     from baselines import has_blocks, true_mu
@@ -62,7 +69,7 @@ def problem(cell):
     import sptsjax as sx
     from sptsjax.catalog import POLICIES
 
-    kind = POLICIES[cell.policy]
+    kind = _guides_policy() if cell.policy == "guide" else POLICIES[cell.policy]
     fields = {key: getattr(cell, key) for key in ("draws", "baseline") if key in kind.fields()}
     grid = sx.grid(kind(**fields), **{EXPLORATION.get(cell.policy, "v"): _values(cell)})
     contexts = (sx.Blocks if has_blocks(cell.arms, cell.dim) else sx.Ball)(cell.arms, cell.dim)
@@ -76,8 +83,12 @@ def _sweep(cell):
     import sptsjax as sx
 
     grid, env = problem(cell)
-    options = {"runs": cell.runs, "progress": False, "records": 200 if cell.runs < 10**4 else 10}
-    return lambda horizon: sx.sweep(grid, env, horizon=horizon, **options)
+
+    def play(horizon):
+        records = min(200, 1 + horizon // 50)  # the default, at the paper's horizon and beyond
+        sx.sweep(grid, env, runs=cell.runs, horizon=horizon, records=records, progress=False)
+
+    return play
 
 
 def _cli(cell):
@@ -192,6 +203,7 @@ def _time_here(cell):
     compile_seconds, horizon = seconds(1), 1
     while (taken := seconds(horizon)) < 0.6 * cell.seconds:
         horizon = int(horizon * min(100, cell.seconds / taken)) + 1
+        horizon = int(float(f"{horizon:.2g}"))  # round, as users' horizons are
         prepare(horizon)
     best = min([taken, *(seconds(horizon) for _ in range(cell.repeats - 1))])
     usage = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

@@ -1,6 +1,13 @@
-"""Sums that keep their accuracy over any number of rounds."""
+"""Sums that stay accurate over any number of rounds, and quick over any number of draws."""
 
-from jax import Array
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+# The platform for which the engine's scalar rewrite picks a branch of `lax.platform_dependent`.
+SCALARS = "sptsjax_scalars"
 
 
 def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
@@ -11,3 +18,22 @@ def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Arra
     term = term + lost
     new_total = total + term
     return new_total, term - (new_total - total)
+
+
+def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: int) -> Array:
+    """A sum over 0 to count - 1. `total_of` adds up a group of them, at `work` operations each.
+
+    Arrays want large groups. Written out in scalars, a group must be short enough to compile.
+    """
+
+    def in_groups(most_work: int) -> Array:
+        sizes = range(1, min(count, max(1, most_work // work)) + 1)
+        size = max(size for size in sizes if count % size == 0)
+
+        def add(total: Array, index: Array) -> tuple[Array, None]:
+            return total + total_of(size * index + jnp.arange(size, dtype=jnp.uint32)), None
+
+        return lax.scan(add, zero, jnp.arange(count // size, dtype=jnp.uint32))[0]
+
+    in_scalars = {SCALARS: functools.partial(in_groups, 1000)}
+    return lax.platform_dependent(default=functools.partial(in_groups, 250_000), **in_scalars)

@@ -20,10 +20,14 @@ class World(NamedTuple):
     """What stays fixed through a run: mu, and one key for each stream of randomness."""
 
     mu: Array
-    contexts_key: Array
-    confounder_key: Array
-    noise_key: Array
-    policy_key: Array
+    keys: Array  # of the contexts, the confounder, the noise and the policy
+
+
+class Deal(NamedTuple):
+    """The part of a round that no earlier round affects."""
+
+    offer: Offer
+    keys: Array  # of the confounder, the noise and the policy
 
 
 class Run(NamedTuple):
@@ -67,8 +71,8 @@ def check_pair(policy: Any, env: Any) -> None:
 
 
 def make_world(env: Environment, key: Array) -> World:
-    mu_key, *streams = jax.random.split(key, 5)
-    return World(env.draw_mu(mu_key), *streams)
+    keys = jax.random.split(key, 5)
+    return World(env.draw_mu(keys[0]), keys[1:])
 
 
 def start(policy: Policy, env: Environment) -> Run:
@@ -77,14 +81,19 @@ def start(policy: Policy, env: Environment) -> Run:
 
 
 @jax.default_matmul_precision("highest")
+def deal(env: Environment, world: World, t: Array) -> Deal:
+    """Each draw of round t depends on the run's key, its stream and t alone."""
+    keys = jax.vmap(jax.random.fold_in, (0, None))(world.keys, t)
+    return Deal(env.offer(keys[0], t), keys[1:])
+
+
+@jax.default_matmul_precision("highest")
 def play(
-    policy: Policy, env: Environment, world: World, run: Run, t: Array
+    policy: Policy, env: Environment, world: World, run: Run, t: Array, dealt: Deal | None = None
 ) -> tuple[Run, Offer, Decision]:
-    """Play round t. Each draw depends on the run's key, its stream and t alone."""
-    contexts_key, confounder_key, noise_key, policy_key = (
-        jax.random.fold_in(stream, t) for stream in world[1:]
-    )
-    contexts, available = offer = env.offer(contexts_key, t)
+    """Play round t, which may have been dealt beforehand."""
+    offer, (confounder_key, noise_key, policy_key) = dealt or deal(env, world, t)
+    contexts, available = offer
     decision = policy.act(policy_key, run.state, contexts, available)
     means = jnp.where(available, contexts @ world.mu, -jnp.inf)
     situation = Situation(t, contexts, means, run.nu, run.arm, run.reward)

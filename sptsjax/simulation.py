@@ -1,6 +1,7 @@
 """`simulate`: one run, as a pure function."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from sptsjax.errors import InputError
 from sptsjax.policies.base import Policy
 
 MAX_TRACED_HORIZON = 200_000_000  # a trace keeps every round
+NUMBERS_AHEAD = 512  # small draws cost less when several rounds' are made together
 
 
 class Trace(NamedTuple):
@@ -48,10 +50,16 @@ def _words(key: Any) -> Array:
 def _simulate(words: Array, policy: Policy, env: Environment, horizon: int) -> Trace:
     world = one.make_world(env, one.as_key(words))
 
-    def play(run: one.Run, t: Array) -> tuple[one.Run, Any]:
-        run, _, _ = one.play(policy, env, world, run, t)
+    def play(run: one.Run, now: tuple[Array, one.Deal]) -> tuple[one.Run, Any]:
+        run, _, _ = one.play(policy, env, world, run, *now)
         return run, (jnp.where(run.failed_at == 0, run.regret, jnp.nan), run.arm, run.reward)
 
-    rounds = jnp.arange(1, horizon + 1, dtype=jnp.int32)
-    run, (regret, arm, reward) = lax.scan(play, one.start(policy, env), rounds)
+    def play_some(run: one.Run, rounds: Array) -> tuple[one.Run, Any]:
+        return lax.scan(play, run, (rounds, jax.vmap(lambda t: one.deal(env, world, t))(rounds)))
+
+    most = max(1, NUMBERS_AHEAD // math.prod(env.shape))
+    ahead = max(count for count in range(1, most + 1) if horizon % count == 0)
+    rounds = jnp.arange(1, horizon + 1, dtype=jnp.int32).reshape(-1, ahead)
+    run, history = lax.scan(play_some, one.start(policy, env), rounds)
+    regret, arm, reward = map(jnp.ravel, history)
     return Trace(regret, arm, reward, run.state, run.failed_at)

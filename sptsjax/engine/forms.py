@@ -25,7 +25,7 @@ from sptsjax.engine.rewrite import nodes_of, rewrite, variables
 from sptsjax.engine.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
 from sptsjax.engine.signature import Signature
 
-SCALAR_LIMIT = 60_000  # operations; this many take about 20 s to compile
+SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
 
 
 def trace_round(signature: Signature, leaves: Any, words: Array, run: one.Run, t: Array) -> Any:
@@ -61,7 +61,7 @@ class ScalarForm:
     cpu_options = CPU_OPTIONS
 
     def __init__(self, signature: Signature, limit: int) -> None:
-        graph = Graph(limit)
+        graph = Graph(3 * limit)  # much of what is built is never needed
         self.swept = signature.swept
         self.settings = [variables(graph, leaf) for leaf in signature.leaves]
         self.words = variables(graph, np.zeros(2, np.uint32))
@@ -88,7 +88,10 @@ class ScalarForm:
         self.kept = [node in needed for node in successor]
         self.state = [node for node in successor if node in needed]
         self.next_state = [successor[node] for node in self.state]
-        self.operations = len(needed)
+        in_loops = [x for node in needed if node.op == "loop" for x in node.detail.results]
+        self.operations = len(needed.union(ancestors(in_loops)))
+        if self.operations > limit:
+            raise Unsupported(f"more than {limit:,} scalar operations")
 
     def pack(self, run: one.Run, block: Block) -> Arrays:
         entries = [(x, at) for x in jax.tree.leaves(run) for at in np.ndindex(x.shape[2:])]

@@ -13,6 +13,7 @@ import numpy as np
 
 from sptsjax.engine import indexing, linalg, threefry
 from sptsjax.engine.graph import Cells, Graph, Node, Unsupported, each
+from sptsjax.numerics import SCALARS
 
 ELEMENTWISE = """
     add sub mul div rem neg abs sign max min floor ceil sqrt rsqrt exp expm1 log log1p sin cos tanh
@@ -139,6 +140,11 @@ def _gather(table: Cells, indices: Cells, **params: Any) -> Cells:
     return indexing.gather(table, indices, **params)
 
 
+def _platform_index(platforms: Any, graph: Graph, dtype: Any, **_: Any) -> Cells:
+    ours = (index for index, names in enumerate(platforms) if SCALARS in (names or ()))
+    return graph.constants(next(ours, len(platforms) - 1), dtype)  # the default comes last
+
+
 def _identity(cells: Cells, **_: Any) -> Cells:
     return cells
 
@@ -180,7 +186,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "slice": _slice,
     "pad": _pad,
     "iota": _iota,
-    "platform_index": lambda platforms, graph, dtype, **_: graph.constants(
-        len(platforms) - 1, dtype
-    ),
+    "platform_index": _platform_index,
 }

@@ -29,6 +29,7 @@ from sptsjax.engine.tasks import (
 
 VECTOR = 16  # float32 lanes in the widest CPU register
 CPU_LANES = 512  # fewer pay too much for each kernel's call, and more leave the cache
+LARGE_ROUND = 7000  # scalar operations
 CPU_ARRAY_BYTES = 2**23
 ACCELERATOR_LANES = 2**18
 SECONDS_PER_CALL = 0.1  # the pace of progress reports, and of the answer to Ctrl-C
@@ -114,7 +115,9 @@ class Simulator:
             memory = 2 ** int(math.log2(memory))  # hosts differ a little, and must plan alike
             lanes, workers = min(ACCELERATOR_LANES, memory // (4 * lane_bytes)), 1
         elif isinstance(form, ScalarForm):
-            lanes, vector = CPU_LANES, VECTOR
+            # Where the state outgrows the first cache, a power of two would crowd a few sets.
+            crowded = form.operations > LARGE_ROUND and runs >= 6 * VECTOR
+            lanes, vector = CPU_LANES, 3 * VECTOR if crowded else VECTOR
         else:
             lanes = min(CPU_LANES, CPU_ARRAY_BYTES // lane_bytes)
         lanes = max(vector, min(lanes, -(-values * runs // workers)))

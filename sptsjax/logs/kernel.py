@@ -93,7 +93,9 @@ def replay(policy: Policy, run: Run, seed: Array, number: Array, chunk: Chunk) -
         valid = (available & (picked[:, None] == jnp.arange(arms))).any(1)
         at = jnp.where((place >= cursor) & (~valid | (picked == wanted)), place, end).min()
         found, sound = at < end, valid[jnp.minimum(at - left, window - 1)]
-        state = lax.cond(found & sound, learn, lambda state, *_: state, state, key, at)
+        # Most windows hold a match. A branch would factor B a second time for each of those.
+        learned = learn(state, key, jnp.minimum(at, length - 1))
+        state = jax.tree.map(lambda new, old: jnp.where(found & sound, new, old), learned, state)
 
         cursor = jnp.where(found, at + 1, end)
         # A window that the chunk cuts short goes on in the next chunk, with the same key.

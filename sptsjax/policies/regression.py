@@ -1,8 +1,10 @@
 """The running ridge regression (B, y, t) that every learning policy keeps."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sptsjax.numerics import compensated_add
@@ -44,8 +46,14 @@ def factor(state: State) -> Array:
     # few units in the last place keeps the rounded B positive definite.
     dim = len(state.y)
     lift = 2 * dim**0.5 * float(jnp.finfo(state.B.dtype).eps)
-    B = jnp.where(jnp.eye(dim, dtype=bool), state.B * (1 + lift), state.B)
+    B = jnp.where(_diagonal(dim), state.B * (1 + lift), state.B)
     return lax.linalg.cholesky(B, symmetrize_input=False)
+
+
+@functools.cache
+def _diagonal(dim: int) -> np.ndarray:
+    """One shared mask lets XLA merge two factors of the same B; in a loop, `jnp.eye` does not."""
+    return np.eye(dim, dtype=bool)
 
 
 def whiten(state: State, rows: Array) -> tuple[Array, Array]:

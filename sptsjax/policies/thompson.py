@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sptsjax.policies.choice import draw, greedy
+from sptsjax.numerics import sum_over
+from sptsjax.policies.choice import greedy
 from sptsjax.policies.regression import State, solve
 
 DEFAULT_DRAWS = 64
@@ -24,7 +25,10 @@ def sample_arm(key: Array, state: State, contexts: Array, v: float, available: A
     # Splitting off the last two keeps these draws apart from any that a caller makes from `key`.
     *_, tie_key, mu_key = jax.random.split(key, 4)
     mu_tilde = solve(state, v * jax.random.normal(mu_key, state.y.shape, jnp.float32))
-    return draw(tie_key, greedy((contexts * mu_tilde).sum(1), available)).arm
+    lots = jax.random.uniform(tie_key, available.shape, jnp.float32)
+    lots = jnp.where(greedy((contexts * mu_tilde).sum(1), available) > 0, lots, -1)
+    won = (lots == lots.max()) & (lots >= 0)
+    return jnp.where(won, jnp.arange(len(lots), dtype=jnp.int32), -1).max()
 
 
 def prob_positive(mean: Array, white: Array, v: float) -> Array:
@@ -68,18 +72,16 @@ def _share_of_wins(key: Array, means: Array, spread: Array, available: Array, dr
     The shift makes every point exactly normal; the lattice spreads the points evenly.
     """
     pairs, dim = math.ceil(draws / 2), spread.shape[1]
-    group = max(size for size in range(1, 9) if pairs % size == 0)
     shift, step = jax.random.bits(key, (dim,), jnp.uint32), _lattice_step(pairs, dim)
 
-    def count(wins: Array, index: Array) -> tuple[Array, None]:
-        points = group * index + jnp.arange(group, dtype=jnp.uint32)
+    def wins(points: Array) -> Array:
         bits = shift + points[:, None] * step  # wraps round, as a lattice does
         centred = ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-22 - 1
         noise = (math.sqrt(2) * lax.erf_inv(centred)).astype(spread.dtype) @ spread.T
-        return wins + greedy(means + jnp.vstack([noise, -noise]), available).sum(0), None
+        return greedy(means + jnp.vstack([noise, -noise]), available).sum(0)
 
-    wins, _ = lax.scan(count, jnp.zeros_like(means), jnp.arange(pairs // group, dtype=jnp.uint32))
-    return wins / (2 * pairs)
+    work = len(means) * (2 * dim + 10)
+    return sum_over(pairs, wins, jnp.zeros_like(means), work) / (2 * pairs)
 
 
 @functools.cache

@@ -154,7 +154,7 @@ def _play(
     first, count, window_end = span
     world = one.make_world(env, key)
     # No policy is given the key of round 0, so the audit's own draws leave the run as it is.
-    own_key = jax.random.fold_in(world.policy_key, 0)
+    own_key = jax.random.fold_in(world.keys[-1], 0)
     is_final = np.array([statement.is_final for statement in STATEMENTS])
 
     def step(index: Array, carry: tuple[_Lane, Tally]) -> tuple[_Lane, Tally]:
