@@ -200,7 +200,8 @@ def _time_here(cell):
         play(horizon)
         return time.perf_counter() - began
 
-    compile_seconds, horizon = seconds(1), 1
+    compile_seconds, horizon = seconds(1), 20
+    prepare(horizon)
     while (taken := seconds(horizon)) < 0.6 * cell.seconds:
         horizon = int(horizon * min(100, cell.seconds / taken)) + 1
         horizon = int(float(f"{horizon:.2g}"))  # round, as users' horizons are

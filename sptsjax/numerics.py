@@ -26,14 +26,15 @@ def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: 
     Arrays want large groups. Written out in scalars, a group must be short enough to compile.
     """
 
-    def in_groups(most_work: int) -> Array:
-        sizes = range(1, min(count, max(1, most_work // work)) + 1)
-        size = max(size for size in sizes if count % size == 0)
+    def in_groups(most: int) -> Array:
+        size = max(size for size in range(1, min(count, max(1, most)) + 1) if count % size == 0)
 
         def add(total: Array, index: Array) -> tuple[Array, None]:
             return total + total_of(size * index + jnp.arange(size, dtype=jnp.uint32)), None
 
         return lax.scan(add, zero, jnp.arange(count // size, dtype=jnp.uint32))[0]
 
-    in_scalars = {SCALARS: functools.partial(in_groups, 1000)}
-    return lax.platform_dependent(default=functools.partial(in_groups, 250_000), **in_scalars)
+    in_scalars = {SCALARS: functools.partial(in_groups, min(8, 1000 // work))}
+    return lax.platform_dependent(
+        default=functools.partial(in_groups, 250_000 // work), **in_scalars
+    )

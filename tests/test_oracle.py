@@ -77,6 +77,15 @@ def test_scores_agree_on_duplicated_and_badly_scaled_features(scales, duplicated
         np.testing.assert_allclose(probs, truth.thompson(b, 1.0), atol=1e-3)
 
 
+@pytest.mark.parametrize(("arms", "dim"), [(2, 3), (7, 13), (11, 22), (20, 36), (33, 64)])
+@pytest.mark.parametrize("kind", [sx.SemiparametricTS, sx.BOSE, sx.LinUCB])
+def test_rounding_never_splits_identical_arms(kind, arms, dim):
+    rows = np.random.default_rng(dim).normal(size=(100, dim))
+    state = kind().init(dim)._replace(B=np.eye(dim) + rows.T @ rows, y=rows[0])
+    probs = kind().act(jax.random.key(0), state, np.tile(rows[1], (arms, 1))).probs
+    np.testing.assert_allclose(probs, 1 / arms, rtol=1e-5)
+
+
 def test_only_the_semiparametric_estimate_converges_in_case_ii():
     policies = {"semi": sx.SemiparametricTS(v=1.0), "linear": sx.LinearTS(v=1.0)}
     results = sx.sweep(policies, sx.kim_paik(2, "ii"), runs=16, horizon=300_000, records=100)

@@ -140,6 +140,8 @@ class Graph:
         dtype = np.dtype(dtype)
         if op in COMMUTATIVE:
             args = tuple(sorted(args, key=lambda node: (node.is_constant, node.order)))
+        if op == "mul" and args[0] is args[1] and args[0].op == "sub":  # (a - b)^2 is (b - a)^2
+            args = (self.apply("sub", *sorted(args[0].args, key=lambda node: node.order)),) * 2
         simpler = self._fold(op, args, dtype) or _simplify(op, args)
         return simpler or self._intern((op, args, dtype), op, args, dtype)
 

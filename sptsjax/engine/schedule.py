@@ -37,8 +37,8 @@ class Place(NamedTuple):
 
     stage: int  # how many loops come before
     axes: int
-    step: int  # how many changes between rows and scalars come before, on these axes
-    rows: int
+    step: int  # how many changes of kind come before, on these axes
+    kind: tuple[int, bool]
     only_bits: bool
 
 
@@ -47,17 +47,20 @@ def schedule(outputs: Collection[Node], given: dict[Node, int], limits: Limits) 
 
     A loop, and each of its final values, is a kernel of its own.
     """
-    places = {node: Place(0, axes, 0, 0, node.dtype.kind in "iu") for node, axes in given.items()}
+    places = {
+        node: Place(0, axes, 0, _kind(node), node.dtype.kind in "iu")
+        for node, axes in given.items()
+    }
     nodes = _short_lived_order(outputs, given)
     for node in nodes:
-        places[node] = _place(node, [(arg, places[arg]) for arg in node.args if arg in places])
+        places[node] = _place(node, [places[arg] for arg in node.args if arg in places])
 
     def order(node: Node) -> tuple[int, ...]:
-        stage, axes, step, rows, only_bits = places[node]
+        stage, axes, step, kind, only_bits = places[node]
         if node.op in ("loop", "item"):
             return stage, -1, node.order
         # A logarithm can halve the vector width of its loop, so random bits get their own.
-        return stage, axes, step, not only_bits, rows
+        return stage, axes, step, not only_bits, *kind
 
     readers = Counter(itertools.chain(outputs, *(node.args for node in nodes)))
     return [
@@ -67,16 +70,22 @@ def schedule(outputs: Collection[Node], given: dict[Node, int], limits: Limits) 
     ]
 
 
-def _place(node: Node, operands: list[tuple[Node, Place]]) -> Place:
-    axes = functools.reduce(operator.or_, (place.axes for _, place in operands), SHARED)
-    stage = max((place.stage for _, place in operands), default=0) + (node.op in ("loop", "item"))
+def _place(node: Node, operands: list[Place]) -> Place:
+    axes = functools.reduce(operator.or_, (place.axes for place in operands), SHARED)
+    stage = max((place.stage for place in operands), default=0) + (node.op in ("loop", "item"))
     steps = (
-        place.step + (arg.rows != node.rows)
-        for arg, place in operands
+        place.step + (place.kind != _kind(node))
+        for place in operands
         if (place.stage, place.axes) == (stage, axes)
     )
-    only_bits = node.dtype == "uint32" and all(place.only_bits for _, place in operands)
-    return Place(stage, axes, max(steps, default=0), node.rows, only_bits)
+    only_bits = node.dtype == "uint32" and all(place.only_bits for place in operands)
+    return Place(stage, axes, max(steps, default=0), _kind(node), only_bits)
+
+
+def _kind(node: Node) -> tuple[int, bool]:
+    """Its rows, and whether it calls the C library, which would keep a whole kernel scalar."""
+    in_float64 = node.op in ("erf", "erfc", "tanh") and node.dtype == "float64"
+    return node.rows, in_float64 or node.op in ("sin", "cos", "pow", "atan2")
 
 
 def _short_lived_order(outputs: Collection[Node], given: Collection[Node]) -> list[Node]:

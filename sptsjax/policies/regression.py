@@ -58,9 +58,12 @@ def _diagonal(dim: int) -> np.ndarray:
 
 def whiten(state: State, rows: Array) -> tuple[Array, Array]:
     """For each row b, return b.mu_hat and L^-1 b, whose length is |b| = sqrt(b^T B^-1 b)."""
-    stacked = jnp.vstack([state.y, rows])
-    white = lax.linalg.triangular_solve(factor(state), stacked, lower=True, transpose_a=True)
-    return (white[1:] * white[0]).sum(1), white[1:]
+    # BLAS solves a last, short group of columns by other code, whose rounding would split ties.
+    padding = jnp.zeros((-(1 + len(rows)) % 8, len(state.y)))
+    columns = jnp.vstack([state.y, rows, padding]).T
+    white = lax.linalg.triangular_solve(factor(state), columns, left_side=True, lower=True).T
+    white_y, white = white[0], white[1 : 1 + len(rows)]
+    return (white * white_y).sum(1), white
 
 
 def solve(state: State, shift: Array | float = 0.0) -> Array:

@@ -55,7 +55,7 @@ def _fewest_coordinates(white: Array) -> Array:
     mind arms that coincide, and it gives them equal rows.
     """
     arms, dim = white.shape
-    if not 1 < arms <= min(dim // 2 + 1, 24):
+    if not 1 < arms <= min(dim // 2 + 1, 12):
         return white
     columns = []
     for arm in range(1, arms):

@@ -61,7 +61,8 @@ def warn_of_failures(results: Results) -> Results:
         failures = results.failures()
         *labels, (_, t) = failures.iloc[0].dropna().items()
         warnings.warn(
-            f"{len(failures):,} runs went non-finite or had no arm to play, and are left out of "
+            f"{len(failures):,} runs failed (a non-finite value, no arm to play, or a Bernoulli "
+            "mean outside [0, 1]) and are left out of "
             f"every statistic. The first: {', '.join(f'{k} = {v}' for k, v in labels)}, in round "
             f"{t}. results.failures() lists them all",
             RuntimeWarning,
