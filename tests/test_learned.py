@@ -162,7 +162,7 @@ def test_the_estimate_converges(results, confounder):
 
 
 @pytest.mark.parametrize(
-    "optimizer", ["rmsprop", "polyak_sgd", functools.partial(optax.adamw, b1=0.5)], ids=str
+    "optimizer", ["rmsprop", "polyak_sgd", functools.partial(optax.adamw, b1=0.5)]
 )
 def test_other_optimisers_learn_to_follow_a_trend(optimizer):
     policy = sx.BOSE(baseline="learned", optimizer=optimizer)

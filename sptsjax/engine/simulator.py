@@ -21,6 +21,7 @@ from sptsjax.engine.tasks import (
     Table,
     Task,
     Variable,
+    by_runs,
     even_size,
     pieces,
     precision,
@@ -76,11 +77,7 @@ class Simulator:
     def plan(self, wanted: dict[str, list[range]], workers: int) -> list[Task]:
         tasks = []
         for signature, names in self._groups.items():
-            sharing: dict[range, list[str]] = {}
-            for name in names:
-                for runs in wanted.get(name, ()):
-                    sharing.setdefault(runs, []).append(name)
-            if sharing:
+            if sharing := by_runs(names, wanted):
                 share = -(-workers // len(self._groups))
                 tasks += self._plan_group(signature, sharing, share)
         return tasks

@@ -79,6 +79,15 @@ def precision(dtype: str) -> Iterator[None]:
         yield
 
 
+def by_runs(names: list[str], wanted: dict[str, list[range]]) -> dict[range, list[str]]:
+    """For each stretch of runs, the configurations among `names` that want it."""
+    sharing: dict[range, list[str]] = {}
+    for name in names:
+        for runs in wanted.get(name, ()):
+            sharing.setdefault(runs, []).append(name)
+    return sharing
+
+
 def pieces(whole: Sequence[Any], size: int) -> list[Any]:
     return [whole[start : start + size] for start in range(0, len(whole), size)]
 

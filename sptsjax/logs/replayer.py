@@ -19,6 +19,7 @@ from sptsjax.engine.tasks import (
     Table,
     Task,
     Variable,
+    by_runs,
     even_size,
     pieces,
     precision,
@@ -84,11 +85,7 @@ class Replayer:
     def plan(self, wanted: dict[str, list[range]], workers: int) -> list[Task]:
         tasks = []
         for names in self._groups.values():
-            sharing: dict[range, list[str]] = {}
-            for name in names:
-                for runs in wanted.get(name, ()):
-                    sharing.setdefault(runs, []).append(name)
-            for runs, group in sharing.items():
+            for runs, group in by_runs(names, wanted).items():
                 lanes = min(LANES_PER_TASK, -(-len(group) * len(runs) // workers))
                 width = even_size(len(group), lanes)
                 parts = pieces(runs, even_size(len(runs), lanes // width))
