@@ -212,7 +212,7 @@ def test_a_run_that_plays_a_masked_arm_fails_at_that_event():
 
 def test_a_run_that_overflows_is_reported():
     log = sx.Log.from_arrays(**SMALL | {"contexts": SMALL["contexts"] * 1e30})
-    with pytest.warns(RuntimeWarning, match="2 runs went non-finite"):
+    with pytest.warns(RuntimeWarning, match="2 runs failed"):
         assert sx.sweep(SEMI, log, runs=2).summary()["mean"].isna().all()
 
 
