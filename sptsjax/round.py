@@ -12,7 +12,7 @@ from sptsjax.environments.confounders import Situation
 from sptsjax.environments.environment import Environment, Offer
 from sptsjax.errors import InputError
 from sptsjax.numerics import compensated_add
-from sptsjax.policies.base import Policy
+from sptsjax.policies.base import Policy, check_policy_type, in_a_round
 from sptsjax.policies.choice import Decision
 
 
@@ -64,8 +64,7 @@ def as_key(words: Any) -> Array:
 
 
 def check_pair(policy: Any, env: Any) -> None:
-    if not isinstance(policy, Policy):
-        raise InputError(f"policy must be an instance of sptsjax.Policy, not {policy!r}")
+    check_policy_type(policy)
     if not isinstance(env, Environment):
         raise InputError(f"env must be an sptsjax.Environment, not {env!r}")
 
@@ -88,6 +87,7 @@ def deal(env: Environment, world: World, t: Array) -> Deal:
 
 
 @jax.default_matmul_precision("highest")
+@in_a_round()
 def play(
     policy: Policy, env: Environment, world: World, run: Run, t: Array, dealt: Deal | None = None
 ) -> tuple[Run, Offer, Decision]:
@@ -95,6 +95,8 @@ def play(
     offer, (confounder_key, noise_key, policy_key) = dealt or deal(env, world, t)
     contexts, available = offer
     decision = policy.act(policy_key, run.state, contexts, available)
+    if not isinstance(decision, Decision):
+        raise InputError(f"{type(policy).__name__} must choose a sptsjax.Decision(arm, probs)")
     means = jnp.where(available, contexts @ world.mu, -jnp.inf)
     situation = Situation(t, contexts, means, run.nu, run.arm, run.reward)
     nu = _one_number("confounder", env.confounder(confounder_key, situation))

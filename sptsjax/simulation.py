@@ -62,4 +62,6 @@ def _simulate(words: Array, policy: Policy, env: Environment, horizon: int) -> T
     rounds = jnp.arange(1, horizon + 1, dtype=jnp.int32).reshape(-1, ahead)
     run, history = lax.scan(play_some, one.start(policy, env), rounds)
     regret, arm, reward = map(jnp.ravel, history)
-    return Trace(regret, arm, reward, run.state, run.failed_at)
+    failed_at = one.record(policy, world, run, rounds[-1, -1]).failed_at  # the last state, too
+    regret = regret.at[-1].set(jnp.where(failed_at == 0, regret[-1], jnp.nan))
+    return Trace(regret, arm, reward, run.state, failed_at)

@@ -138,7 +138,8 @@ def test_a_conflict_is_named_and_leaves_the_store_untouched(folder, change, mess
 @pytest.mark.parametrize("v", [VALUES, [0.7]], ids=["same values", "other values"])
 def test_changed_code_is_never_answered_from_old_results(tmp_path, v):
     def drifting(slope):
-        return sx.kim_paik().replace(confounder=lambda key, situation: slope * situation.t)
+        slopes = np.array([slope], np.float32)  # which no field or description shows
+        return sx.kim_paik().replace(confounder=lambda key, situation: slopes[0] * situation.t)
 
     for _ in range(2):  # an equal function is the same code
         with Execution(study(env=drifting(0.1)), tmp_path):

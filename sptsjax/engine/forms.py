@@ -24,6 +24,7 @@ from sptsjax.engine.launches import Arrays, Draws, Pairing, play_drawing_ahead
 from sptsjax.engine.rewrite import nodes_of, rewrite, variables
 from sptsjax.engine.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
 from sptsjax.engine.signature import Signature
+from sptsjax.errors import InputError
 
 SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
 
@@ -32,7 +33,21 @@ def trace_round(signature: Signature, leaves: Any, words: Array, run: one.Run, t
     """One round and one record: all that a program computes, as a function of arrays."""
     policy, env = signature.build(leaves)
     world = one.make_world(env, one.as_key(words))
-    return one.play(policy, env, world, run, t)[0], one.record(policy, world, run, t)
+    after, _, _ = one.play(policy, env, world, run, t)
+    before, learned = (jax.tree.map(_type_of, x.state) for x in (run, after))
+    if before != learned:
+        raise InputError(
+            f"{type(policy).__name__}'s state must keep its shapes and dtypes, but it starts as "
+            f"{before} and becomes {learned}; start it with arrays such as jnp.zeros(())"
+        )
+    return after, one.record(policy, world, run, t)
+
+
+def _type_of(leaf: Any) -> str:
+    like = jax.typeof(leaf)
+    if jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key):
+        raise InputError("a policy's state cannot hold a typed key; keep jax.random.key_data(key)")
+    return f"{like.dtype}{list(like.shape)}"
 
 
 def run_shapes(signature: Signature) -> one.Run:
@@ -179,6 +194,6 @@ def choose_form(signature: Signature) -> Form:
     if wanted == "auto":
         try:
             return ScalarForm(signature, SCALAR_LIMIT)
-        except Unsupported as reason:
-            logging.getLogger("sptsjax").info("Using the array form: the round has %s", reason)
+        except Exception as reason:  # the array form runs whatever JAX can trace
+            logging.getLogger("sptsjax").info("Using the array form, because of %r", reason)
     return ArrayForm(signature)

@@ -10,6 +10,8 @@ from jax import lax
 from sptsjax.engine.graph import Cells, Node, Unsupported, cell, each
 from sptsjax.engine.threefry import Key
 
+MOST_SELECTIONS = 4096
+
 
 def select(condition: Node, if_true: Any, if_false: Any) -> Any:
     if isinstance(if_true, Key):
@@ -37,6 +39,10 @@ def gather(
     fill_value: Any,
     **_: Any,
 ) -> Cells:
+    # Each lookup selects among the whole table. Resampling 1,000 rows takes minutes to compile.
+    lookups = sum(not index.is_constant for index in indices[..., :1].flat)
+    if lookups > 1 and lookups * operand.size > MOST_SELECTIONS:
+        raise Unsupported(f"lookups in a table of {operand.size:,} numbers")
     numbers, batch_shape = dimension_numbers, indices.shape[:-1]
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     windows = []
@@ -77,6 +83,8 @@ def _scatter(combine: Callable[[Node, Node], Node]) -> Callable[..., Cells]:
 
 def _places(start: Node, last: int, clamp: bool) -> Iterator[tuple[int, Node]]:
     """Each offset from 0 to `last` that `start` may mean, with the condition that it does."""
+    if last > np.iinfo(start.dtype).max:
+        raise Unsupported("an index too narrow for its table")
     for offset in range(last + 1):
         condition = start.apply("eq", offset)
         if clamp and offset == 0:

@@ -10,6 +10,8 @@ from sptsjax.engine.graph import Cells, Node, Unsupported, each
 
 
 def dot_general(left: Cells, right: Cells, dimension_numbers: Any, dtype: Any, **_: Any) -> Cells:
+    if np.dtype(dtype).kind == "b":
+        raise Unsupported("a product of booleans")
     (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
 
     def arrange(cells: Cells, batch: Any, summed: Any) -> Cells:

@@ -20,7 +20,6 @@ ELEMENTWISE = """
     logistic erf erfc erf_inv atan2 is_finite nextafter eq ne lt le gt ge and or xor not
     shift_left shift_right_logical shift_right_arithmetic
 """.split()  # noqa: SIM905
-MOST_SELECTIONS = 4096
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 
 
@@ -94,7 +93,8 @@ def _integer_power(node: Node, exponent: int) -> Node:
 
 def _power(base: Node, exponent: Node) -> Node:
     exponent = exponent.astype(base.dtype)
-    if base.is_constant and base.detail > 0:  # as in Adam; XLA vectorises exp, but not pow
+    # XLA vectorises exp, but not pow. Decays such as Adam's need not be exact, as 2 ** k must.
+    if base.is_constant and 0.5 < base.detail < 1:
         return (exponent * base.apply("log")).apply("exp")
     return base.apply("pow", exponent)
 
@@ -132,14 +132,6 @@ def _iota(shape: Any, dimension: int, graph: Graph, dtype: Any, **_: Any) -> Cel
     return graph.constants(np.indices(shape)[dimension], dtype)
 
 
-def _gather(table: Cells, indices: Cells, **params: Any) -> Cells:
-    # Each lookup selects among the whole table. Resampling 1,000 rows takes minutes to compile.
-    lookups = sum(not index.is_constant for index in indices[..., :1].flat)
-    if lookups > 1 and lookups * table.size > MOST_SELECTIONS:
-        raise Unsupported(f"lookups in a table of {table.size:,} numbers")
-    return indexing.gather(table, indices, **params)
-
-
 def _platform_index(platforms: Any, graph: Graph, dtype: Any, **_: Any) -> Cells:
     ours = (index for index, names in enumerate(platforms) if SCALARS in (names or ()))
     return graph.constants(next(ours, len(platforms) - 1), dtype)  # the default comes last
@@ -157,7 +149,6 @@ RULES: dict[str, Callable[..., Any]] = {
     **indexing.RULES,
     **linalg.RULES,
     **threefry.RULES,
-    "gather": _gather,
     "add_any": _elementwise("add"),
     "argmax": _arg_extreme("gt"),
     "argmin": _arg_extreme("lt"),

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -79,7 +80,10 @@ def _canonical(dtype: np.dtype, x64: bool) -> np.dtype:
 def fingerprint(function: Callable[..., Any], *shapes: Any) -> str:
     """A digest of what `function` computes, whatever closures, globals and helpers it reads."""
     traced = jax.make_jaxpr(function)(*shapes)
-    digest = hashlib.sha256(re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(traced)).encode())
+    text = re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(traced))
+    if re.search(r"(pure|io)_callback\[", text):  # Python that no trace shows, so never the same
+        return uuid.uuid4().hex[:16]
+    digest = hashlib.sha256(text.encode())
     for constant in _constants(traced):
         if not checks.is_traced(constant):
             is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)

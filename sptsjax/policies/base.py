@@ -1,5 +1,8 @@
 """What every policy shares: the public, checked `init`, `act` and `update`."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -14,6 +17,8 @@ from sptsjax.component import Component
 from sptsjax.errors import InputError
 from sptsjax.policies import regression
 from sptsjax.policies.choice import Decision
+
+_IN_A_ROUND = ContextVar("in_a_round", default=False)
 
 
 class Policy(Component):
@@ -79,7 +84,7 @@ class Policy(Component):
                 raise InputError("available must allow at least one arm")
             if not checks.is_traced(rows):
                 checks.finite("contexts", np.asarray(rows)[np.asarray(mask)])
-        return _choose(self, key, state, rows, mask)
+        return (_choose if _IN_A_ROUND.get() else _jitted_choose)(self, key, state, rows, mask)
 
     def update(self, state: Any, contexts: ArrayLike, decision: Decision, reward: ArrayLike) -> Any:
         """The state after playing `decision` on `contexts` and receiving `reward`."""
@@ -93,7 +98,23 @@ class Policy(Component):
             arm = checks.integer("decision.arm", int(decision.arm), 0, len(rows) - 1)
             if not checks.is_traced(rows):
                 checks.finite("contexts", np.asarray(rows)[arm])
-        return _learn(self, state, rows, decision, checks.real("reward", reward))
+        learn = _learn if _IN_A_ROUND.get() else _jitted_learn
+        return learn(self, state, rows, decision, checks.real("reward", reward))
+
+
+@contextlib.contextmanager
+def in_a_round() -> Iterator[None]:
+    """Trace `act` and `update` afresh. A cached trace would hide an edit to a user's code."""
+    token = _IN_A_ROUND.set(True)
+    try:
+        yield
+    finally:
+        _IN_A_ROUND.reset(token)
+
+
+def check_policy_type(policy: Any) -> None:
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy must be an instance of sptsjax.Policy, not {policy!r}")
 
 
 def _as_array(value: Any) -> Any:
@@ -117,7 +138,6 @@ def _check_width(policy: Policy, state: Any, contexts: Array) -> None:
 
 
 # Without "highest", a float32 product is TF32 on a GPU and bfloat16 on a TPU.
-@jax.jit
 @jax.default_matmul_precision("highest")
 def _choose(policy: Policy, key: Array, state: Any, contexts: Array, available: Array) -> Decision:
     _check_width(policy, state, contexts)
@@ -125,8 +145,19 @@ def _choose(policy: Policy, key: Array, state: Any, contexts: Array, available: 
     return policy.choose(key, state, contexts, available)
 
 
-@jax.jit
 @jax.default_matmul_precision("highest")
 def _learn(policy: Policy, state: Any, contexts: Array, decision: Decision, reward: Array) -> Any:
     _check_width(policy, state, contexts)
     return policy.learn(state, contexts.astype(float), decision, reward)
+
+
+_jitted_choose = jax.jit(_choose)
+
+
+@jax.jit
+def _jitted_learn(
+    policy: Policy, state: Any, contexts: Array, decision: Decision, reward: Array
+) -> Any:
+    """Where no arm could be chosen, nothing is learned."""
+    learned = _learn(policy, state, contexts, decision, reward)
+    return jax.tree.map(lambda new, old: jnp.where(decision.arm < 0, old, new), learned, state)

@@ -33,7 +33,7 @@ class BOSE(CentredPolicy):
         means, white = whiten(state, contexts)
         distances = ((white - white[:, None]) ** 2).sum(-1)
         beaten = means - means[:, None] > self.gamma * jnp.sqrt(distances)
-        survivors = available & ~(beaten & available).any(1) & jnp.isfinite(means)
+        survivors = available & ~(beaten & available).any(1) & jnp.isfinite(means).all()
         arms, dim = contexts.shape
         if self.design == "uniform" or arms <= 2:
             return draw(key, uniform_over(survivors))

@@ -18,4 +18,5 @@ class EpsilonGreedy(LinearPolicy):
 
     def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
         best = greedy((self.features(contexts) * solve(state)).sum(1), available)
-        return draw(key, (1 - self.epsilon) * best + self.epsilon * uniform_over(available))
+        probs = (1 - self.epsilon) * best + self.epsilon * uniform_over(available)
+        return draw(key, probs * (best.sum() > 0))  # with a NaN score there is no best, and no arm

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from sptsjax import checks
@@ -24,8 +23,8 @@ from sptsjax.policies.baselines import Baseline, Outcome
 Optimizer = str | Callable[..., Any]  # a name in optax, or rate -> optax.GradientTransformation
 
 # In round t a running mean moves at the rate max(k / (t - 1 + k), floor).
-EAGERNESS = np.array([4.0, 3.0, 1.0])  # k
-FLOORS = np.array([0.6, 0.15, 0.02])
+EAGERNESS = (4.0, 3.0, 1.0)  # k
+FLOORS = (0.6, 0.15, 0.02)
 FIRST_WEIGHTS = (0.0, 1.5, 1.0)
 WARM_UP = 12  # rounds
 SETTLING = 50  # rounds after which the optimiser's steps begin to shrink, as 1 / sqrt(t)
@@ -61,7 +60,7 @@ class LearnedBaseline(Baseline):
 
     def learn(self, memory: Memory, outcome: Outcome) -> Memory:
         past = (outcome.t - 1).astype(float)
-        kept = jnp.minimum(past / (past + EAGERNESS), 1 - FLOORS)
+        kept = jnp.minimum(past / (past + jnp.array(EAGERNESS)), 1 - jnp.array(FLOORS))
         target = outcome.reward - outcome.advantage
 
         def squared_error(weights: Array) -> Array:

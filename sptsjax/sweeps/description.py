@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from sptsjax.component import Component
+from sptsjax.errors import InputError
 
 LONGEST_LISTED_ARRAY = 64
 
@@ -29,14 +30,24 @@ def digest(description: Any) -> str:
 def _plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, Component):
+        return describe(value)
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [describe(x) if isinstance(x, Component) else _plain(x) for x in value]
+        return [_plain(item) for item in value]
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        raise InputError("a field cannot hold a typed key; give it jax.random.key_data(key)")
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         array = np.ascontiguousarray(value)
         if array.size <= LONGEST_LISTED_ARRAY:
             return np.asarray(value).tolist()
         return f"array {array.shape} {hashlib.sha256(array.data).hexdigest()[:16]}"
-    # What a function computes is in the digest of the code, which the store also keeps.
-    return getattr(value, "__qualname__", type(value).__qualname__)
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    if not jax.tree_util.all_leaves([value]):
+        return {name: _plain(jax.tree.leaves(value))}
+    # What a function computes is in the digest of the code, which the store also keeps. The
+    # numbers that it closes over tell it from its siblings.
+    cells = (cell.cell_contents for cell in getattr(value, "__closure__", None) or ())
+    numbers = [x for x in cells if isinstance(x, str | int | float)]
+    return {name: numbers} if numbers else name

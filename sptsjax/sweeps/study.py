@@ -13,7 +13,7 @@ from sptsjax.engine.tasks import Runner
 from sptsjax.errors import InputError
 from sptsjax.logs.replayer import Replayer
 from sptsjax.logs.source import Log
-from sptsjax.policies.base import Policy
+from sptsjax.policies.base import check_policy_type
 from sptsjax.sweeps.description import describe, digest
 from sptsjax.sweeps.grids import Grid, as_grid, check_size
 from sptsjax.sweeps.layout import Entry, Layout, Point
@@ -60,7 +60,10 @@ def make_study(
         points = []
         for world_labels, world, world_fields in worlds:
             for labels, policy, fields in players:
-                (_check_policy if on_log else one.check_pair)(policy, world)
+                if on_log:
+                    check_policy_type(policy)
+                else:
+                    one.check_pair(policy, world)
                 description = {"policy": fields, "environment": world_fields}
                 key = _unique_key(description, (policy, world), components)
                 components[key], descriptions[key] = (policy, world), description
@@ -109,11 +112,6 @@ def _horizon(horizon: int | None, env: Any) -> int:
             "to replay them all"
         )
     return env.events if horizon is None else horizon
-
-
-def _check_policy(policy: Any, log: Log) -> None:
-    if not isinstance(policy, Policy):
-        raise InputError(f"policy must be an instance of sptsjax.Policy, not {policy!r}")
 
 
 def _unique_key(description: Any, pair: Any, taken: dict[str, Any]) -> str:
