@@ -198,3 +198,63 @@ def test_arrays_are_checked(change, cause):
     assert seen(sx.Log.from_arrays(**sound))[1] == ([1], np.eye(3).tolist(), 2, 0, 1 / 3)
     with pytest.raises(sx.InputError, match=cause):
         sx.Log.from_arrays(**sound | change)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("NA,1,0.5,1,desk,7 8", r"an arm is missing \('NA'\)"),
+        ("7,1,0.5,1,desk,7 NULL", r"an arm is missing \('NULL'\)"),
+        (",,,1,desk,", "item is missing"),
+    ],
+)
+def test_a_missing_arm_is_neither_an_arm_nor_skipped(tmp_path, row, cause):
+    with pytest.raises(sx.InputError, match=f"line 5: {cause}"):
+        sx.Log(saved(tmp_path, CLEAN + row), **COLUMNS).read()
+
+
+def test_a_table_of_arms_may_name_one_na(tmp_path):
+    log, arms = (saved(tmp_path, x.replace("9", "NA"), f"{len(x)}.csv") for x in (CLEAN, ARMS))
+    assert seen(sx.Log(log, arms=arms, **FULL)) == EXPECTED
+
+
+def test_patterns_sort_naturally_and_never_match_a_file_and_its_gzip(tmp_path):
+    files = [saved(tmp_path, CLEAN, f"clicks-{day}.csv") for day in (1, 2, 10)]
+    assert sx.Log(tmp_path / "clicks-*").files == files
+    saved(tmp_path, gzip.compress(CLEAN.encode()), "clicks-2.csv.gz")
+    with pytest.raises(sx.InputError, match=r"twice, as .*clicks-2.csv and .*clicks-2.csv.gz"):
+        sx.Log(tmp_path / "clicks-*")
+
+
+def test_categories_are_matched_as_headers_are():
+    frame = pd.DataFrame({"arm": [0, 1], "reward": 1, "propensity": 0.5, "zip code": [5, 9]})
+    options = {"user_features": "zip code", "categories": "Zip_Code"}
+    assert seen(sx.Log(frame, **options))[0][0] == [1, 1, 0]
+    assert seen(sx.Log(frame, context="arm", **options))[0][0] == [1]
+    with pytest.raises(sx.InputError, match="not a feature; did you mean 'zip code'"):
+        sx.Log(frame, **options | {"categories": "zip cod"})
+
+
+def test_true_is_one_level_however_it_is_written(tmp_path):
+    files = [
+        saved(tmp_path, f"arm,reward,propensity,new\n0,1,0.5,{word}\n", f"{index}.csv")
+        for index, word in enumerate(["TRUE", "True", "false"])
+    ]
+    users = [event[0] for event in seen(sx.Log(files, user_features="new"))]
+    assert users == [[1, 0, 1], [1, 0, 1], [1, 1, 0]]
+
+
+@pytest.mark.parametrize("column", ["pool", "position"])
+def test_a_column_that_only_a_later_file_has_is_not_ignored(tmp_path, column):
+    first = saved(tmp_path, "arm,reward,propensity\n1,1,0.5\n", "a.csv")
+    second = saved(tmp_path, f"arm,reward,propensity,{column}\n1,1,0.5,1\n", "b.csv")
+    with pytest.raises(sx.InputError, match=f"a.csv has no column '{column}', but .*b.csv has"):
+        sx.Log([first, second]).read()
+    assert sx.Log([first, second], **{column: ""}).events == 2
+
+
+def test_another_format_is_named(tmp_path):
+    with pytest.raises(sx.InputError, match="workbook; save it as CSV"):
+        sx.Log(saved(tmp_path, b"PK\x03\x04", "log.xlsx")).read()
+    with pytest.raises(sx.InputError, match='set format to "obd"'):
+        sx.Log(saved(tmp_path, ",item_id,position,click,propensity_score\n0,1,1,0,0.5\n")).read()

@@ -7,13 +7,14 @@ import numpy as np
 from sptsjax import checks
 from sptsjax.errors import InputError
 from sptsjax.logs.rows import Rows
+from sptsjax.logs.sheets import column_key
 
 
 class Encoder:
     """One encoding for every file: `read` collects the levels, and `expand` sorts them."""
 
     def __init__(self, columns: Sequence[str], categories: Collection[str]) -> None:
-        self.columns, self.categories = list(columns), categories
+        self.columns, self.categories = list(columns), set(map(column_key, categories))
         self.levels: dict[str, dict[str, int] | None] = {}  # None for a number
 
     def read(self, rows: Rows) -> np.ndarray:
@@ -21,13 +22,15 @@ class Encoder:
         values = np.empty((len(rows.lines), len(self.columns)))
         for target, column in zip(values.T, self.columns):
             if column not in self.levels:
-                is_number = column not in self.categories and rows.has_numbers(column)
+                is_number = column_key(column) not in self.categories and rows.has_numbers(column)
                 self.levels[column] = None if is_number else {}
             if (levels := self.levels[column]) is None:
                 remedy = "; if the column is a category, list it in categories"
                 target[:] = rows.numbers(column, remedy=remedy)
                 continue
             names, which = rows.names(column, required=False)
+            # R writes TRUE, pandas True and Parquet true.
+            names = [x.lower() if x.lower() in ("true", "false") else x for x in names]
             target[:] = np.array([levels.setdefault(name, len(levels)) for name in names])[which]
             if len(levels) > checks.MAX_DIM:
                 raise InputError(

@@ -34,6 +34,8 @@ class Sheet:
                 self._batches, header = self._frame, list(map(str, source.columns))
             elif source.suffix.lower() in (".parquet", ".pq"):
                 self._batches, header = self._parquet, parquet.read_schema(source).names
+            elif source.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
+                raise InputError(f"{self.name} is a spreadsheet workbook; save it as CSV UTF-8")
             else:
                 self._batches, header = self._csv, self._find_header(required)
         except (OSError, pa.ArrowException, csv.Error) as error:
@@ -48,12 +50,12 @@ class Sheet:
                 raise InputError(f"{self.name} has no column {column!r}{advice}{remedy}")
 
     def has(self, column: str) -> bool:
-        return _key(column) in map(_key, self.header)
+        return column_key(column) in map(column_key, self.header)
 
     def other_columns(self, column: str) -> list[str]:
         """The rest of the header, but for the row numbers that R and pandas write."""
-        row_numbers = ("", "unnamed:_0", "__index_level_0__")
-        return [name for name in self.header if _key(name) not in (_key(column), *row_numbers)]
+        left_out = (column_key(column), "", "unnamed:_0", "__index_level_0__")
+        return [name for name in self.header if column_key(name) not in left_out]
 
     def rows(self, columns: Sequence[str]) -> Iterator[Rows]:
         places = {column: self._place(column) for column in columns}
@@ -68,7 +70,7 @@ class Sheet:
         return InputError(f"{self.name} cannot be read: {error}")
 
     def _place(self, column: str) -> int:
-        places = [i for i, name in enumerate(self.header) if _key(name) == _key(column)]
+        places = [i for i, name in enumerate(self.header) if column_key(name) == column_key(column)]
         if len(places) > 1:
             raise InputError(f"{self.name} has {len(places)} columns named {column!r}; keep one")
         return places[0]
@@ -86,9 +88,9 @@ class Sheet:
         ]
         if not candidates:
             raise InputError(f"{self.name} is empty")
-        wanted = set(map(_key, required))
+        wanted = set(map(column_key, required))
         header, self._header_line, self._separator = max(
-            candidates, key=lambda c: (len(wanted & set(map(_key, c[0]))), -c[1], len(c[0]))
+            candidates, key=lambda c: (len(wanted & set(map(column_key, c[0]))), -c[1], len(c[0]))
         )
         return header
 
@@ -104,7 +106,6 @@ class Sheet:
             return "skip"
 
         names = [str(place) for place in range(len(self.header))]
-        wanted = dict.fromkeys((names[place] for place in places.values()), pa.binary())
         reading = arrow_csv.ReadOptions(
             use_threads=False,
             block_size=BYTES_PER_BATCH,
@@ -117,7 +118,7 @@ class Sheet:
             ignore_empty_lines=False,  # so that rows can be counted as lines
             invalid_row_handler=on_ragged,
         )
-        converting = arrow_csv.ConvertOptions(column_types=wanted, include_columns=list(wanted))
+        converting = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary()))
         first = self._header_line + 1
         try:
             for batch in arrow_csv.open_csv(
@@ -128,7 +129,7 @@ class Sheet:
                 span = np.arange(first, first + len(batch) + len(blank))
                 lines = span[~np.isin(span, blank)][: len(batch)]
                 first = int(lines[-1]) + 1
-                filled = sum(pc.binary_length(values).to_numpy() for values in batch.columns) > 0
+                filled = _filled(batch, [names[place] for place in places.values()])
                 columns = {c: batch[names[place]].filter(filled) for c, place in places.items()}
                 yield Rows(f"{self.name}, line", lines[filled], columns, self._separator == ";")
         except pa.ArrowInvalid as error:
@@ -164,5 +165,15 @@ def _as_arrow(series: Any) -> pa.Array:
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 
-def _key(name: str) -> str:
+def _filled(batch: pa.RecordBatch, likely: list[str]) -> np.ndarray:
+    """Which rows have anything in any cell. The `likely` columns nearly always settle it."""
+    filled = np.zeros(len(batch), bool)
+    for name in dict.fromkeys([*likely, *batch.schema.names]):
+        filled |= pc.match_substring_regex(batch[name], r"[^ \t\x1a]").to_numpy(False)
+        if filled.all():
+            break
+    return filled
+
+
+def column_key(name: str) -> str:
     return name.strip().casefold().replace(" ", "_")

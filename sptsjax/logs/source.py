@@ -3,6 +3,7 @@
 import functools
 import glob
 import os
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from sptsjax.logs.arrays import ArrayReader
 from sptsjax.logs.events import Reader
 from sptsjax.logs.r6a import R6AReader
 from sptsjax.logs.recording import Recording
+from sptsjax.logs.sheets import column_key
 
 _LISTS = ("user_features", "arm_features", "categories")
 OPTIONS = {
@@ -94,14 +96,14 @@ class Log:
     ) -> None:
         self.format, self._reader = format, reader
         self.files = [source for source in sources if isinstance(source, Path)]
-        self._watched = self.files + [source for source in arms if isinstance(source, Path)]
+        self.inputs = self.files + [source for source in arms if isinstance(source, Path)]
         self._stamps: Any = None
         if not self.files:  # data in memory can change unseen, so take it as it is now
             self.read()
 
     def read(self) -> Recording:
         """Parse and check the files, unless that was done since they last changed."""
-        stats = [_existing(path).stat() for path in self._watched]
+        stats = [_existing(path).stat() for path in self.inputs]
         stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
         if stamps != self._stamps:
             name = ", ".join(map(str, self.files)) or "the log"
@@ -133,6 +135,15 @@ class Log:
         facts = {"format": self.format, "events": recording.events, "contents": recording.digest}
         return {"type": "Log", **facts} | {f"dropped {k}": n for k, n in self.dropped.items()}
 
+    def refuse_overlap(self, tuned_on: "Log") -> None:
+        """Results are fresh only on events that had no part in tuning."""
+        used = set(map(_identity, tuned_on.files))
+        if shared := [path for path in self.files if _identity(path) in used]:
+            raise InputError(
+                f"{shared[0]} is among both the files to tune on and the files to report on; "
+                "keep it in only one"
+            )
+
     def __repr__(self) -> str:
         return f"Log({list(map(str, self.files))}, format={self.format!r})"
 
@@ -154,10 +165,13 @@ def _columns(format: str, options: dict[str, Any]) -> table.Columns:
     named = {key: value for key, value in options.items() if key in table.Columns._fields}
     columns = (table.OBD if format == "obd" else table.Columns())._replace(**named)
     features = [*columns.user_features, *(columns.arm_features or ())]
-    if columns.reward.casefold() in map(str.casefold, features):
+    if column_key(columns.reward) in map(column_key, features):
         raise InputError(f"the reward, {columns.reward}, cannot also be a feature")
     if options.get("context") == "arm":
-        return columns._replace(user_features=())
+        unused = {*map(column_key, columns.user_features)}
+        unused -= {*map(column_key, columns.arm_features or ())}
+        categories = [name for name in columns.categories if column_key(name) not in unused]
+        return columns._replace(user_features=(), categories=categories)
     if options.get("context") == "outer" and not columns.user_features:
         if format != "obd":
             raise InputError('context "outer" needs user_features, a list of the user\'s columns')
@@ -178,13 +192,28 @@ def _paths(files: Any) -> list[Path]:
         path = _path("files", name)
         folder = next((x for x in path.absolute().parents if os.path.exists(x)), path)
         pattern = glob.escape(str(folder)) + str(path.absolute()).removeprefix(str(folder))
-        matches = [] if os.path.exists(path) else sorted(glob.glob(pattern))
+        matches = [] if os.path.exists(path) else sorted(glob.glob(pattern), key=_natural)
         paths += [_existing(Path(match)) for match in matches or [str(path)]]
     if not paths:
         raise InputError("files is empty; name at least one")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("files lists a file twice, so its events would count twice")
+    first: dict[str, int] = {}
+    for index, path in enumerate(paths):
+        if (earlier := first.setdefault(_identity(path), index)) != index:
+            raise InputError(
+                f"files lists a file twice, as {paths[earlier]} and {path}, so its events would "
+                "count twice; name only one"
+            )
     return paths
+
+
+def _identity(path: Path) -> str:
+    """The same for a file and its gzipped copy."""
+    return str(path.resolve()).removesuffix(".gz")
+
+
+def _natural(name: str) -> tuple[list[Any], str]:
+    """A sort key that puts clicks-2 before clicks-10."""
+    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", name))], name
 
 
 def _path(key: str, name: Any) -> Path:

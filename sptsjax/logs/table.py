@@ -10,8 +10,8 @@ from sptsjax import checks
 from sptsjax.errors import InputError
 from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
 from sptsjax.logs.features import Encoder, indicators
-from sptsjax.logs.rows import Rows, plain_name
-from sptsjax.logs.sheets import Sheet
+from sptsjax.logs.rows import MISSING, Rows, plain_name
+from sptsjax.logs.sheets import Sheet, column_key
 
 UNIFORM = "uniform"
 
@@ -51,10 +51,8 @@ class TableReader(Reader):
         self.of_arm = Encoder(columns.arm_features or (), columns.categories)
 
     def read(self) -> Iterator[Events]:
-        first = Sheet(self.sources[0], [self.columns.arm, self.columns.reward])
-        for name in "position", "pool":  # to ignore either unasked would bias the results
-            if getattr(self.columns, name) is None and first.has(name):
-                self.columns = self.columns._replace(**{name: name})  # type: ignore[arg-type]
+        self._find_columns()
+        self._find_features()
         arm, reward, propensity, position, pool, user_features, *_ = self.columns
         self.has_positions = bool(position)
         logged = None if propensity == UNIFORM else propensity
@@ -66,6 +64,32 @@ class TableReader(Reader):
             for rows in sheet.rows(wanted):
                 yield self._events(rows, catalogue)
 
+    def _find_columns(self) -> None:
+        """Use `position` and `pool` if any file has them: to ignore them would bias the results."""
+        is_obd = all(map(Sheet(self.sources[0], []).has, OBD[:3]))
+        remedy = '. It looks like the Open Bandit Dataset, so set format to "obd"' * is_obd
+        sheets = [Sheet(source, self.columns[:2], remedy) for source in self.sources]
+        for name in "position", "pool":
+            having = [sheet for sheet in sheets if sheet.has(name)]
+            if getattr(self.columns, name) is not None or not having:
+                continue
+            if lacking := [sheet for sheet in sheets if not sheet.has(name)]:
+                raise InputError(
+                    f"{lacking[0].name} has no column {name!r}, but {having[0].name} has; "
+                    f'add it, or set {name} to "" to ignore it in every file'
+                )
+            self.columns = self.columns._replace(**{name: name})  # type: ignore[arg-type]
+
+    def _find_features(self) -> None:
+        arm = self.columns.arm
+        if self.columns.arm_features is None and self.arms[0] is not None:
+            self.of_arm.columns = Sheet(self.arms[0], [arm]).other_columns(arm)
+        features = [*self.of_user.columns, *self.of_arm.columns]
+        for name in self.columns.categories:
+            if column_key(name) not in map(column_key, features):
+                remedy = checks.hint(name, features) or "; add it to user_features or arm_features"
+                raise InputError(f"categories lists {name!r}, which is not a feature{remedy}")
+
     def _catalogues(self) -> list[Catalogue | None]:
         if self.arms[0] is not None:
             return [self._catalogue([table]) for table in self.arms]
@@ -76,8 +100,6 @@ class TableReader(Reader):
         arm, features = self.columns.arm, dict[int, np.ndarray]()
         for table in tables:
             sheet = Sheet(table, [arm, *self.of_arm.columns])
-            if self.columns.arm_features is None and not self.of_arm.columns:
-                self.of_arm.columns = sheet.other_columns(arm)
             for rows in sheet.rows([arm, *self.of_arm.columns]):
                 self._add_arms(rows, features)
         if not features:
@@ -86,6 +108,7 @@ class TableReader(Reader):
 
     def _add_arms(self, rows: Rows, features: dict[int, np.ndarray]) -> None:
         (names, which), values = rows.names(self.columns.arm), self.of_arm.read(rows)
+        self._refuse_missing(rows, [[name] for name in names], which)
         firsts = values[np.unique(which, return_index=True)[1]]
         known = np.array([features.setdefault(self.code(n), x) for n, x in zip(names, firsts)])
         checks.number("the number of arms", len(self.codes), 1, checks.MAX_ARMS)
@@ -133,6 +156,7 @@ class TableReader(Reader):
         self, rows: Rows, lists: list[list[str]], which: np.ndarray, catalogue: Catalogue | None
     ) -> np.ndarray:
         """The codes of each list of arms, padded. Row i holds `lists[which[i]]`."""
+        self._refuse_missing(rows, lists, which)
         codes = [np.array([self.code(name) for name in names], np.int32) for names in lists]
         checks.number("the number of arms", len(self.codes), 1, checks.MAX_ARMS)
         if catalogue:
@@ -144,6 +168,19 @@ class TableReader(Reader):
                 ),
             )
         return padded(codes, EMPTY)
+
+    def _refuse_missing(self, rows: Rows, lists: list[list[str]], which: np.ndarray) -> None:
+        """R's NA and its like are arms only where a table of arms says so."""
+        if self.arms[0] is None:
+            words = set(MISSING.tolist())
+            found = [words.intersection(names) for names in lists]
+            rows.refuse(
+                np.array(list(map(bool, found)))[which],
+                lambda row: (
+                    f"an arm is missing ({min(found[which[row]])!r}); fill it in or drop the row, "
+                    "or, if that is an arm's name, list it in a table of arms"
+                ),
+            )
 
     def complete(self, events: Events) -> Events:
         if not (self.columns.pool or self.columns.arm_features) and self.arms[0] is None:
