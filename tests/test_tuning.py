@@ -206,3 +206,18 @@ def test_bad_arguments_are_named_before_anything_is_written(bad, tmp_path):
     with pytest.raises(sx.InputError, match=next(iter(bad))):
         sx.tune(POLICIES, ENV, **{"runs": 4, "horizon": 9, "store": tmp_path / "out"} | bad)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("tune_on", [None, sx.kim_paik(noise_sd=0.2)], ids=["same", "other"])
+def test_a_store_gives_the_ranking_of_the_latest_grid(tmp_path, tune_on):
+    for extra, v in ({"gone": sx.SemiparametricTS()}, [0.1, 1.0]), ({}, [3.0, 1.0]), ({}, 3.0):
+        policies = {"semi": sx.grid(sx.SemiparametricTS(), v=v)} | extra
+        tuning = sx.tune(policies, ENV, tune_on=tune_on, runs=16, store=tmp_path, **SIZE)
+        asked, loaded = tuning.ranking(), Tuning.load(tmp_path).ranking()
+        pd.testing.assert_frame_equal(loaded[asked.columns], asked)
+
+
+def test_a_log_is_not_fresh_against_itself():
+    frame = pd.DataFrame({"arm": [0, 1], "reward": 1, "propensity": 0.5})
+    with pytest.raises(sx.InputError, match="same events"):
+        sx.tune(POLICIES, sx.Log(frame), tune_on=sx.Log(frame), runs=2)

@@ -14,7 +14,7 @@ from sptsjax.sweeps.grids import Labels
 from sptsjax.sweeps.results import Results
 from sptsjax.tuning.comparison import compare
 from sptsjax.tuning.selection import Choice, choose, edges, points
-from sptsjax.tuning.splitting import has_rivals, plan_of, some_runs
+from sptsjax.tuning.splitting import has_rivals, plan_of, some_runs, some_values
 
 SEARCH_FOLDER = "tuning"  # within the store, for a search on another source
 
@@ -59,6 +59,8 @@ class Tuning:
     def planned(cls, search: Results, results: Results, plan: dict[str, Any]) -> Self:
         """The outcome of the search that `plan` describes."""
         used = plan["stages"][-1]
+        if "grids" in plan:  # a store also keeps what earlier commands tried
+            search, results = map(some_values, (search, results), plan["grids"])
         search = some_runs(search, range(used))
         results = some_runs(results, range(used, used + plan["runs"]))
         found = {

@@ -7,9 +7,11 @@ from typing import Any
 
 from sptsjax import checks
 from sptsjax.errors import InputError
+from sptsjax.logs.source import Log
 from sptsjax.sweeps.api import warn_of_failures
 from sptsjax.sweeps.execution import Execution
 from sptsjax.sweeps.grids import Labels, as_grid
+from sptsjax.sweeps.layout import Entry
 from sptsjax.sweeps.resources import check_fits
 from sptsjax.sweeps.study import make_study
 from sptsjax.tuning.outcome import SEARCH_FOLDER, Tuning
@@ -53,8 +55,12 @@ def tune(
     elsewhere = tune_on is not None
     if elsewhere and as_grid(tune_on).axes not in ({}, as_grid(env).axes):
         raise InputError("tune_on must be one environment or log, or be swept just as env is")
+    if isinstance(env, Log) and isinstance(tune_on, Log):
+        env.refuse_overlap(tune_on)
+        if env.describe() == tune_on.describe():
+            raise InputError("the log to tune on has the same events as the log to report on")
     counts = stages(used, halving)
-    plan = {"stages": counts, "runs": runs, "elsewhere": elsewhere}
+    plan: dict[str, Any] = {"stages": counts, "runs": runs, "elsewhere": elsewhere}
 
     def execution(source: Any, numbers: range, folder: str | Path | None) -> Execution:
         shared: dict[str, Any] = {"horizon": horizon, "seed": seed, "records": records}
@@ -66,10 +72,9 @@ def tune(
     if elsewhere:
         folder = None if store is None else Path(store, SEARCH_FOLDER)
         search = execution(tune_on, range(used), folder)
-        # A refusal of either must come before the other's store is touched.
         check_fits(search.study, folder)
-        if search.store:
-            search.store.merged_with(search.study.layout, spec)
+    # This can refuse either store, and so comes before the other is touched.
+    plan["grids"] = [_grids(search, spec), _grids(evaluation, spec)]
 
     with evaluation, search if elsewhere else contextlib.nullcontext():
         choose(search.results(), counts, functools.partial(_compute, search))
@@ -83,6 +88,18 @@ def tune(
 
 def default_tuning_runs(runs: int) -> int:
     return min(runs, MOST_TUNING_RUNS)
+
+
+def _grids(execution: Execution, spec: str | None) -> dict[str, dict[str, list[Any]]]:
+    """Each policy's values in this study, labelled as the store will label them."""
+    asked, store, grids = execution.study.layout, execution.store, {}
+    merged = store.merged_with(asked, spec).layout if store else asked
+    for name, entry in asked.policies.items():
+        if (stored := merged.policies[name]).fields != entry.fields:
+            keys = {point.key for point in entry.points}
+            entry = Entry(stored.fields, [point for point in stored.points if point.key in keys])
+        grids[name] = entry.coordinates()
+    return grids
 
 
 def _compute(

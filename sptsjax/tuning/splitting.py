@@ -1,9 +1,11 @@
 """Dividing a sweep's runs into those that choose and those that report."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
+from sptsjax.sweeps.layout import Entry
 from sptsjax.sweeps.results import Results
 
 
@@ -17,6 +19,24 @@ def has_rivals(results: Results) -> bool:
     first = len(results.layout.environment_fields)
     begun = ((dataset["failed_at"].to_numpy() >= 0).any(-1) for dataset in results.values())
     return any(np.any(x.sum(tuple(range(first, x.ndim))) > 1) for x in begun)
+
+
+def some_values(results: Results, grids: dict[str, dict[str, list[Any]]]) -> Results:
+    """Only the policies in `grids`, at the values that it lists for their swept fields."""
+    datasets, entries = {}, {}
+    for name, grid in grids.items():
+        dataset, entry = results[name], results.layout.policies[name]
+        stored = entry.coordinates()
+        kept = {field: grid.get(field, values) for field, values in stored.items()}
+        if kept != stored:
+            dataset = dataset.isel({f: list(map(stored[f].index, x)) for f, x in kept.items()})
+            by_values = {tuple(point.values): point for point in entry.points}
+            entry = Entry(entry.fields, [by_values[x] for x in itertools.product(*kept.values())])
+        datasets[name], entries[name] = dataset, entry
+    known = results.layout.configurations
+    used = {key: known[key] for entry in entries.values() for key, _ in entry.points}
+    layout = results.layout._replace(policies=entries, configurations=used)
+    return Results(datasets, layout, results.provenance)
 
 
 def some_runs(results: Results, runs: range) -> Results:
