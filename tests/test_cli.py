@@ -104,7 +104,7 @@ def test_a_log_is_tuned_on_some_files_and_ranked_on_others(sweep):
     [
         (SPEC + "rigde = 1", [], "did you mean 'ridge'?"),
         (SPEC.replace("0.3", "-0.3"), [], "v must be at least 0, not -0.3"),
-        (SPEC + "[policies.b]\ntype = 'fractions:Fraction'", [], "must be an instance of"),
+        (SPEC + "[policies.b]\ntype = 'fractions:Fraction'", [], "[policies.b]: a policy must be"),
         (SPEC, ["--export", "all.xlsx"], "must end in .csv"),
         (SPEC, ["--out", "spec.toml/out"], "spec.toml is a file"),
         (SPEC, ["--process", "1"], "need --distributed"),
@@ -138,3 +138,69 @@ assert main(["sweep", "spec.toml", "--out", "out"]) == 0
 assert not {"matplotlib", "scipy.stats", "optax", "chex", "rich", "h5py"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=300)
+
+
+CLICKS = "arm,reward\n0,1\n1,0\n"
+ON_LOG = """
+runs = 2
+log = { format = "table", files = ["c.csv"], propensity = "uniform" }
+policies.semi = { type = "semiparametric-ts" }
+"""
+ON_ARRAY = SPEC.replace('case = "ii"', 'mu = { file = "c.csv" }')
+
+
+@pytest.mark.parametrize(
+    ("spec", "content", "arguments", "message"),
+    [
+        (ON_LOG, CLICKS, ["--export", "c.csv"], "a file that the spec reads"),
+        (ON_ARRAY, "0.1\n" * 10, ["--export", "c.csv"], "a file that the spec reads"),
+        (ON_LOG, CLICKS, ["--export", "out/summary.csv"], "a table that this command keeps"),
+        (ON_LOG, CLICKS, ["--export", "out/../out/ranking.csv"], "a table that this command"),
+        (ON_LOG, CLICKS, ["--export", "c.csv/all.csv"], "c.csv is a file"),
+        (ON_LOG + 'tuning.files = ["*.csv"]', CLICKS, [], "both the files to tune on and"),
+    ],
+    ids=["log", "array", "summary", "ranking", "under a file", "tuning"],
+)
+def test_files_that_clash_are_refused(sweep, tmp_path, spec, content, arguments, message):
+    (tmp_path / "c.csv").write_text(content)
+    status, printed = sweep(spec, "--out", "out", *arguments)
+    assert (status, names(tmp_path)) == (2, ["c.csv", "spec.toml"])
+    assert message in printed
+    assert (tmp_path / "c.csv").read_text() == content
+
+
+def test_a_ranking_goes_when_tuning_does(sweep, tmp_path):
+    sweep(SPEC + "[tuning]", "--out", "out")
+    assert "ranking.csv" in names(tmp_path / "out")
+    assert sweep(SPEC, "--out", "out")[0] == 0
+    assert "ranking.csv" not in names(tmp_path / "out")
+
+
+def test_a_value_that_becomes_a_list_must_stay_in_it(sweep):
+    sweep(SPEC.replace("[0.1, 0.3]", "0.2"), "--out", "out")
+    status, printed = sweep(SPEC, "--out", "out")
+    assert status == 2
+    assert "is 0.2 there, and swept now; to extend the sweep, keep the old values" in printed
+
+
+FAULTY = """import sptsjax as sx
+class Raises(sx.LinearTS):
+    def validate(self): raise KeyError("oops")
+class Branches(sx.LinearTS):
+    def update(self, state, contexts, decision, reward): return state if reward > 0 else state
+class Sound(sx.LinearTS):
+    def validate(self): sx.kim_paik()
+"""
+
+
+def test_only_a_fault_in_the_users_code_is_bad_input(sweep, tmp_path, monkeypatch, request):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    request.addfinalizer(lambda: sys.modules.pop("faulty", None))
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    for name, cause in ("Raises", "3, in validate: KeyError"), ("Branches", "5, in update: Tracer"):
+        status, printed = sweep(SPEC.replace("semiparametric-ts", f"faulty:{name}"), "--out", name)
+        assert (status, printed.count("\n")) == (2, 1)
+        assert f"faulty.py, line {cause}" in printed
+    monkeypatch.setattr("sptsjax.environments.presets.KIM_PAIK_MU", None)
+    with pytest.raises(TypeError, match="has no len"):
+        sweep(SPEC.replace("semiparametric-ts", "faulty:Sound"), "--dry-run")

@@ -116,3 +116,13 @@ def test_a_bad_target_is_refused_and_nothing_is_written(tmp_path, monkeypatch, c
     assert main(["evaluate", "log.csv", *options.split()]) == 2
     assert cause in capsys.readouterr().err
     assert not Path("out").exists()
+
+
+def test_the_command_can_ignore_a_column_and_checks_its_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("estimates.csv").write_text("arm,reward,propensity,pool,position\n0,1,0.5,deep,top\n")
+    command = ["evaluate", "estimates.csv", "--pool", "", "--position", ""]
+    assert main(command) == 0
+    for folder, cause in ("estimates.csv/x", "is a file"), (".", "would overwrite"):
+        assert main([*command, "--out", folder]) == 2
+        assert cause in capsys.readouterr().err

@@ -244,3 +244,20 @@ def test_every_configuration_of_an_example_can_be_built(path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for grid in read_spec(path).policies.values():
         assert all(isinstance(policy, sx.Policy) for policy in members(grid))
+
+
+@pytest.mark.parametrize(
+    ("lines", "field"),
+    [
+        ('case = ["i", "iii"]\nconfounder = "constant"', "case"),
+        ("arms = [2, 6]\nnoise_sd = [0.1, 0.2]\nnoise.sd = [0.3, 0.4]", "noise_sd"),
+    ],
+)
+def test_a_swept_field_that_is_overridden_is_refused(read, lines, field):
+    with pytest.raises(sx.InputError, match=f"{field} is swept, but setting .* overrides it"):
+        read(environment=ENVIRONMENT + lines)
+
+
+def test_a_huge_whole_number_in_a_list_is_refused(read):
+    with pytest.raises(sx.InputError, match="v must be a finite number"):
+        read(policy=POLICY + f"v = [1, {10**400}]")

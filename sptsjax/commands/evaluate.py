@@ -3,8 +3,6 @@
 import argparse
 from pathlib import Path
 
-from sptsjax.errors import InputError
-
 TABLE_OPTIONS = {
     "arm": "the column of the arm that was shown (default: arm)",
     "reward": "the column of its reward (default: reward)",
@@ -34,16 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    folder = arguments.out
-    if folder is not None and folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; name a folder for the results")
-
     from sptsjax.logs.estimators import evaluate
     from sptsjax.logs.source import Log
-    from sptsjax.sweeps.export import write_csv
+    from sptsjax.sweeps.export import check_folder, refuse_overwriting, write_csv
 
-    options = {name: value for name in TABLE_OPTIONS if (value := getattr(arguments, name))}
+    options = {name: x for name in TABLE_OPTIONS if (x := getattr(arguments, name)) is not None}
     log = Log(arguments.files, arguments.format, **options)
+    if (folder := arguments.out) is not None:
+        check_folder(folder)
+        inputs = [*log.inputs, Path(arguments.target)]
+        refuse_overwriting(folder / "estimates.csv", inputs, "a file that this command reads")
     table = evaluate(log, arguments.target, resamples=arguments.resamples, seed=arguments.seed)
     print(f"Reward per event on {log.events:,} events, with 95% intervals:")
     print(table.to_string(index=False, float_format="{:.10g}".format))

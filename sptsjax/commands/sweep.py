@@ -45,6 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--coordinator, --processes and --process need --distributed")
 
     from sptsjax.specs import read_spec
+    from sptsjax.specs.imports import blaming_users_code
     from sptsjax.sweeps import hosts
     from sptsjax.sweeps.export import check_target
 
@@ -52,8 +53,10 @@ def run(arguments: argparse.Namespace) -> None:
         check_target(path)
     # Hosts must join before a user's module can start JAX.
     joins = arguments.distributed and not arguments.dry_run
-    with hosts.joined(*place) if joins else contextlib.nullcontext(0) as process:
+    together = hosts.joined(*place) if joins else contextlib.nullcontext(0)
+    with together as process, blaming_users_code():
         spec = read_spec(arguments.spec)
+        _refuse_overwriting(spec, arguments.out, arguments.export)
         _refuse_if_too_large(spec)
         if arguments.dry_run:
             _estimate(spec, arguments.out)
@@ -63,6 +66,16 @@ def run(arguments: argparse.Namespace) -> None:
         for path in arguments.export if process == 0 else ():
             results.export(path)
             print(f"Wrote {path}")
+
+
+def _refuse_overwriting(spec: "Spec", folder: Path | None, exports: list[Path]) -> None:
+    from sptsjax.sweeps.export import refuse_overwriting
+
+    tables = [] if folder is None else [folder / "summary.csv", folder / "ranking.csv"]
+    for path in tables + exports:
+        refuse_overwriting(path, spec.inputs, "a file that the spec reads")
+    for path in exports:
+        refuse_overwriting(path, tables, "a table that this command keeps in --out")
 
 
 def _tuning_runs(spec: "Spec") -> int:
@@ -120,6 +133,8 @@ def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Any
         results = execution.results()
         if is_first:
             summary = warn_of_failures(results).summary()
+            if any("tuning" in command for command in results.provenance):
+                (folder / "ranking.csv").unlink(missing_ok=True)  # it is of an earlier spec
             write_csv(summary, folder / "summary.csv")
             _show_summary(summary, results)
     rounds = f"{execution.rounds_computed:,} of {study.layout.rounds():,} rounds"

@@ -1,14 +1,19 @@
 """A user's own class or function, named in a spec as "module:Class"."""
 
+import contextlib
 import importlib
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from sptsjax import checks
 from sptsjax.component import Component
 from sptsjax.errors import InputError
+
+_PACKAGE = Path(__file__).parent.parent
+_users_folders: set[Path] = set()  # those of the modules that specs have named
 
 
 def import_named(name: str, folder: Path) -> Any:
@@ -21,6 +26,8 @@ def import_named(name: str, folder: Path) -> Any:
     sys.path[:] = dict.fromkeys(places + sys.path)
     importlib.invalidate_caches()
     found = _import(module, folder)
+    if file := getattr(found, "__file__", None):
+        _users_folders.add(Path(file).parent)
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):
             hint = checks.hint(attribute, dir(found))
@@ -29,6 +36,27 @@ def import_named(name: str, folder: Path) -> Any:
     if not callable(found) and not isinstance(found, Component):
         raise InputError(f"{name} must be a class or a function, not {type(found).__name__}")
     return found
+
+
+@contextlib.contextmanager
+def blaming_users_code() -> Iterator[None]:
+    """Make bad input of an exception from a user's code, or from a library that it called.
+
+    One from this package's code keeps its traceback, even if the user's code called that.
+    """
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            file = Path(frame.filename)
+            if file.is_relative_to(_PACKAGE):
+                break
+            if file.parent in _users_folders:
+                cause = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+                raise InputError(f"{file}, line {frame.lineno}, in {frame.name}: {cause}") from None
+        raise
 
 
 def _import(module: str, folder: Path) -> Any:

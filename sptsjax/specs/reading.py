@@ -21,6 +21,7 @@ class Spec(NamedTuple):
     options: dict[str, Any]  # keyword arguments of `sweep`: runs, horizon, seed, records, dtype
     tuning: dict[str, Any] | None  # further keyword arguments of `tune`
     text: str
+    inputs: list[Path]  # the spec's own file, and the data files that it reads
 
     def configurations(self) -> int:
         return len(as_grid(self.env)) * sum(map(len, self.policies.values()))
@@ -33,12 +34,16 @@ def read_spec(path: str | Path) -> Spec:
         text, folder = _read_text(path), path.absolute().parent
         document = _parse(text)
         _check_outline(document)
-        options = _options(document)
+        options, inputs = _options(document), [path]
         policies = {
-            name: read_grid(table, catalog.POLICIES, f"policies.{name}", folder)
+            name: read_grid(table, catalog.POLICIES, f"policies.{name}", folder, inputs)
             for name, table in document["policies"].items()
         }
-        spec = Spec(policies, _source(document, folder), options, _tuning(document, folder), text)
+        source, tuning = _source(document, folder, inputs), _tuning(document, folder, inputs)
+        if tuning and "tune_on" in tuning:
+            with located("[tuning]"):
+                source.refuse_overlap(tuning["tune_on"])
+        spec = Spec(policies, source, options, tuning, text, inputs)
         check_size(spec.configurations())
         return spec
 
@@ -105,20 +110,24 @@ def _count(name: str, value: Any, most: int) -> int:
     return checks.integer(name, int(value) if is_whole else value, 1, most)
 
 
-def _source(document: dict[str, Any], folder: Path) -> Any:
+def _source(document: dict[str, Any], folder: Path, inputs: list[Path]) -> Any:
     if "log" in document:
-        return _log(document["log"], folder)
-    members = read_grid(document["environment"], catalog.ENVIRONMENTS, "environment", folder)
+        return _log(document["log"], folder, inputs)
+    members = read_grid(
+        document["environment"], catalog.ENVIRONMENTS, "environment", folder, inputs
+    )
     return members if members.axes else members.build()
 
 
-def _log(table: dict[str, Any], folder: Path) -> Any:
+def _log(table: dict[str, Any], folder: Path, inputs: list[Path]) -> Any:
     from sptsjax.logs.spec import log_from_spec
 
-    return log_from_spec(table, folder)
+    log = log_from_spec(table, folder)
+    inputs += log.inputs
+    return log
 
 
-def _tuning(document: dict[str, Any], folder: Path) -> dict[str, Any] | None:
+def _tuning(document: dict[str, Any], folder: Path, inputs: list[Path]) -> dict[str, Any] | None:
     if (table := document.get("tuning")) is None:
         return None
     checks.known_keys("[tuning]", table, ["runs", "halving", "files"])
@@ -131,5 +140,5 @@ def _tuning(document: dict[str, Any], folder: Path) -> dict[str, Any] | None:
         if "files" in table:
             if "log" not in document:
                 raise InputError("files names the part of a log to tune on, so it needs a [log]")
-            tuning["tune_on"] = _log(document["log"] | {"files": table["files"]}, folder)
+            tuning["tune_on"] = _log(document["log"] | {"files": table["files"]}, folder, inputs)
         return tuning

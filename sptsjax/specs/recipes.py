@@ -12,8 +12,9 @@ from sptsjax import catalog, checks
 from sptsjax.component import Component
 from sptsjax.environments.environment import Environment
 from sptsjax.errors import InputError
+from sptsjax.policies.base import Policy
 from sptsjax.specs.imports import import_named
-from sptsjax.specs.values import read_array, spaced
+from sptsjax.specs.values import array_path, read_array, spaced
 from sptsjax.sweeps.grids import Grid, Labels, axis, check_size
 
 PARTS: dict[str, Mapping[str, Any]] = {
@@ -37,15 +38,24 @@ def located(where: str) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from None
 
 
-def read_grid(table: dict[str, Any], types: Mapping[str, Any], where: str, folder: Path) -> Grid:
-    reader = _Reader(folder)
+def read_grid(
+    table: dict[str, Any], types: Mapping[str, Any], where: str, folder: Path, inputs: list[Path]
+) -> Grid:
+    """Each file that the table reads is added to `inputs`."""
+    reader = _Reader(folder, inputs)
     with located(f"[{where}]"):
         recipe = reader.component(table, types, "")
         check_size(math.prod(map(len, reader.axes.values())))
 
     def build(**labels: Any) -> Any:
         with located(f"[{where}]"):
-            return recipe(labels)
+            made = recipe(labels)
+            if types is catalog.POLICIES and not isinstance(made, Policy):
+                raise InputError(
+                    f"a policy must be an instance of sptsjax.Policy, and {table['type']} "
+                    f"gives {type(made).__name__}"
+                )
+            return made
 
     members = Grid(build, reader.axes)
     next(iter(members))
@@ -55,8 +65,8 @@ def read_grid(table: dict[str, Any], types: Mapping[str, Any], where: str, folde
 class _Reader:
     """Turns tables into recipes, and gathers the swept fields that it meets, by dotted name."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, inputs: list[Path]) -> None:
+        self.folder, self.inputs = folder, inputs
         self.axes: dict[str, tuple[Any, ...]] = {}
 
     def component(self, table: dict[str, Any], types: Mapping[str, Any], prefix: str) -> Recipe:
@@ -93,16 +103,27 @@ class _Reader:
             else:
                 arguments[key] = self._field(prefix + key, value, kind)
 
-        def recipe(labels: Labels) -> Any:
+        def preset(labels: Labels) -> Any:
             with located(prefix.rstrip(".")) if prefix else contextlib.nullcontext():
                 made = make(**{key: each(labels) for key, each in arguments.items()})
             if types is catalog.ENVIRONMENTS and not isinstance(made, Environment):
                 raise InputError(f"{name} must make an Environment, not {type(made).__name__}")
-            if changes:
-                return made.replace(**{key: each(labels) for key, each in changes.items()})
             return made
 
-        return recipe
+        def changed(labels: Labels) -> Any:
+            return preset(labels).replace(**{key: each(labels) for key, each in changes.items()})
+
+        if not changes:
+            return preset
+        first = {field: values[0] for field, values in self.axes.items()}
+        for field, values in self.axes.items():
+            second = first | {field: values[:2][-1]}
+            if preset(first) != preset(second) and changed(first) == changed(second):
+                raise InputError(
+                    f"{field} is swept, but setting {' and '.join(changes)} overrides it, so all "
+                    "its values would give the same results; remove one or the other"
+                )
+        return changed
 
     def _lookup(self, name: Any, types: Mapping[str, Any], prefix: str) -> Any:
         if not isinstance(name, str):
@@ -144,14 +165,17 @@ class _Reader:
             with located(name):
                 checks.known_keys("the table", value, ["log", "linear", "num", "file"])
                 is_file = "file" in value
-                value = read_array(value, self.folder) if is_file else spaced(value, kind == "int")
+                if is_file:
+                    self.inputs.append(array_path(value, self.folder))
+                value = read_array(self.inputs[-1]) if is_file else spaced(value, kind == "int")
             is_swept = not is_file
         else:
             is_swept = isinstance(value, list) and not (value and HOLDS_AN_ARRAY.search(kind))
         if not is_swept:
             return lambda labels: value
-        as_floats = kind == "float" and all(type(x) in (int, float) for x in value)
-        self.axes[name] = axis(name, [float(x) for x in value] if as_floats else value)
+        if kind == "float" and all(type(x) in (int, float) for x in value):
+            value = [checks.real(name, x) if type(x) is int else x for x in value]
+        self.axes[name] = axis(name, value)
         return lambda labels: labels[name]
 
 

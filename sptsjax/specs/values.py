@@ -36,11 +36,15 @@ def spaced(table: dict[str, Any], whole: bool) -> list[Any]:
     return [first, *(float(f"{value:.12g}") for value in values[1:-1]), last]
 
 
-def read_array(table: dict[str, Any], folder: Path) -> np.ndarray:
-    """The numbers in a .npy or a CSV file, whose path starts at the spec's folder."""
+def array_path(table: dict[str, Any], folder: Path) -> Path:
+    """The file that `table` names, starting at the spec's folder."""
     if table.keys() != {"file"} or not isinstance(table["file"], str):
         raise InputError('write { file = "name.npy" } or { file = "name.csv" }')
-    path = folder / Path(table["file"].replace("\\", "/")).expanduser()
+    return folder / Path(table["file"].replace("\\", "/")).expanduser()
+
+
+def read_array(path: Path) -> np.ndarray:
+    """The numbers in a .npy or a CSV file."""
     try:
         return _read_npy(path) if path.suffix.lower() == ".npy" else _read_csv(path)
     except UnicodeDecodeError:

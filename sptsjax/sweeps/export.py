@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -51,6 +51,21 @@ def check_target(path: Path) -> None:
         raise InputError(f"cannot export to {path}: the name must end in {', '.join(WRITERS)}")
     if path.is_dir():
         raise InputError(f"cannot export to {path}: it is a folder; name a file")
+    check_folder(path.parent)
+
+
+def check_folder(folder: Path) -> None:
+    for place in (folder, *folder.parents):
+        if place.exists() and not place.is_dir():
+            raise InputError(f"{place} is a file; name a folder for the results")
+
+
+def refuse_overwriting(path: Path, others: Iterable[Path], what: str) -> None:
+    """Refuse to write to `path` if it is one of `others`, under any name."""
+    for other in others:
+        exist = path.exists() and other.exists()
+        if path.samefile(other) if exist else path.resolve() == other.resolve():
+            raise InputError(f"writing {path} would overwrite {what}; write somewhere else")
 
 
 def _write_csv(results: "Results", path: Path) -> None:

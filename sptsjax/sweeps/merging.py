@@ -82,6 +82,12 @@ def _merge_entry(name: str, stored: Layout, asked: Layout) -> Entry:
     before = {key: stored.configurations[key] for key, _ in old.points}
     after = {key: asked.configurations[key] for key, _ in new.points}
     _require_same_fixed("policy", f"policy {name!r}", new.fields, before, after)
+    if added := [field for field in new.fields if field not in old.fields]:
+        was = _fixed(each["policy"] for each in before.values()).get(added[0], "one value")
+        raise Conflict(
+            f"{added[0]} of policy {name!r} is {was} there, and swept now; to extend the sweep, "
+            "keep the old values in the lists"
+        )
     _require_equal(f"the list of swept fields of policy {name!r}", old.fields, new.fields)
 
     points = {tuple(point.values): point for point in old.points}
