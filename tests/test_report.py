@@ -105,3 +105,18 @@ def test_bad_paths_are_refused(folder, tmp_path, capsys):
     assert "holds no sweep" in capsys.readouterr().err
     assert main(["report", str(folder), "--out", str(folder / "manifest.json")]) == 2
     assert "ends in .html" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("computed", [False, True])
+def test_a_log_axis_needs_no_results(tmp_path, computed):
+    policies = sx.grid(sx.SemiparametricTS(), v=[0.01, 1.0])
+    results = sx.sweep(policies, sx.grid(sx.kim_paik, noise_sd=[0.1, 0.2]), runs=8, horizon=5)
+    [dataset], absent = results.values(), slice(int(computed), None)
+    dataset["regret"][absent], dataset["error"][absent] = np.nan, np.nan
+    dataset["failed_at"][absent] = -1
+    assert "v" in Page(sx.report(results, tmp_path / "report.html")).within("h3")
+
+
+def test_a_file_is_not_taken_for_the_reports_folder(folder, capsys):
+    assert main(["report", str(folder), "--out", str(folder / "manifest.json/x.html")]) == 2
+    assert "manifest.json is a file" in capsys.readouterr().err

@@ -63,6 +63,9 @@ def sensitivity(
             ax.set_xticks(range(len(values)), map(str, values), parse_math=False)
         elif style.spans_decades(values):
             style.use_log(ax, "x")
+            # With no results yet, the limits would stay around zero, where a log has no ticks.
+            room = (max(values) / min(values)) ** 0.05
+            ax.set_xlim(min(values) / room, max(values) * room)
         elif all(type(value) is int for value in values):
             ax.locator_params("x", integer=True)
         means = np.concatenate([[], *(line.get_ydata() for line in lines)])

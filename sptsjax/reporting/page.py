@@ -10,6 +10,7 @@ from sptsjax.files import write_atomically
 from sptsjax.plots.style import Findings, as_tuning
 from sptsjax.reporting import sections
 from sptsjax.reporting.markup import Html, tag
+from sptsjax.sweeps.export import check_folder
 from sptsjax.tuning.outcome import Tuning
 
 # The page runs no script and fetches nothing, and says so to the browser.
@@ -29,6 +30,7 @@ def report(findings: Findings | str | Path, path: str | Path | None = None) -> P
     path = Path(folder or ".", "report.html") if path is None else Path(path)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"cannot write the report to {path}; name a file that ends in .html")
+    check_folder(path.parent)
     tuning = Tuning.load(folder) if folder else as_tuning(findings)  # type: ignore[arg-type]
     title = f"Sweep report: {folder.resolve().name}" if folder else "Sweep report"
 
