@@ -3,6 +3,8 @@
 import csv
 import io
 import itertools
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -105,6 +107,8 @@ class Sheet:
             blank.append(row.number)
             return "skip"
 
+        released = threading.Event()
+        weakref.finalize(on_ragged, released.set)
         names = [str(place) for place in range(len(self.header))]
         reading = arrow_csv.ReadOptions(
             use_threads=False,
@@ -140,6 +144,11 @@ class Sheet:
                 ) from None
             if not str(error).startswith(("Empty CSV file", "Could not skip initial")):  # no rows
                 raise
+        finally:
+            # A thread of Arrow's may be the last to drop the handler. If Python is exiting by
+            # then, as it is just after a refusal, the process aborts.
+            del parsing, on_ragged
+            released.wait(timeout=1)
 
     def _parquet(self, places: dict[str, int]) -> Iterator[Rows]:
         with parquet.ParquetFile(self.source, pre_buffer=False) as file:
