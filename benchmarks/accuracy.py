@@ -32,10 +32,15 @@ def float32(horizon=10**7):
         sx.sweep(policies, sx.kim_paik(2, "ii"), dtype=dtype, **options)
         for dtype in ("float32", "float64")
     )
-    print_header("policy", "regret, float32", "float64", "error, float32", "float64")
+    print_header("policy", "regret, float64", "float32 minus that", "error", "float32 minus that")
     for name in policies:
-        means = [r[name][x].mean().item() for x in ("regret", "error") for r in (single, double)]
-        print_row(name, *(f"{mean:.6g}" for mean in means))
+        cells = []
+        for variable in ("regret", "error"):
+            exact, rounded = (r[name][variable].to_numpy().ravel() for r in (double, single))
+            gaps = rounded - exact
+            se = gaps.std(ddof=1) / np.sqrt(len(gaps))
+            cells += [f"{exact.mean():.5g}", f"{gaps.mean():+.2g} +- {se:.2g}"]
+        print_row(name, *cells)
 
 
 if __name__ == "__main__":
