@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from sptsjax import checks
 from sptsjax.environments.contexts import Ball
 from sptsjax.environments.environment import Environment
 from sptsjax.errors import InputError
-from sptsjax.policies.base import Policy
+from sptsjax.policies.base import Policy, in_a_round
 from sptsjax.policies.choice import Decision
 from sptsjax.round import check_pair
 from sptsjax.simulation import simulate
@@ -69,12 +70,15 @@ def _numbers(state: Any) -> np.ndarray:
     return np.concatenate([[], *map(np.ravel, leaves)])
 
 
+@in_a_round()
 def _check_shapes(policy: Policy, state: Any, contexts: np.ndarray) -> None:
     decision = jax.eval_shape(Policy.act, policy, jax.random.key(0), state, contexts)
     _require(isinstance(decision, Decision), "choose must return a Decision(arm, probs)")
     arm, probs = decision
     _require(arm.shape == () and arm.dtype.kind in "iu", "arm must be one integer")
-    _require(probs.shape == contexts.shape[:1], "probs must have one entry for each arm")
+    chex.assert_shape(
+        probs, contexts.shape[:1], custom_message="probs must have one entry for each arm"
+    )
     before = _layout(jax.eval_shape(lambda: state))
     after = _layout(jax.eval_shape(Policy.update, policy, state, contexts, decision, 0.0))
     _require(before == after, f"learn must keep the state's layout, {before}, but gave {after}")

@@ -1,5 +1,6 @@
 """Bad input gets an error that names the argument, and a failed run is never averaged in."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,3 +86,12 @@ def test_components_survive_grad_and_eval_shape():
 
     assert jax.grad(p_of)(sx.SemiparametricTS(v=0.2)).v < 0  # more exploration, less of the best
     assert jax.eval_shape(lambda policy: policy, POLICY).v.shape == ()
+
+
+def test_any_kind_of_number_shares_one_trace():
+    @jax.jit
+    @chex.assert_max_traces(n=1)
+    def first_B(policy):
+        return policy.init(1).B[0, 0]
+
+    assert [first_B(sx.LinearTS(ridge=x)) for x in (1, 2.0, np.float64(3))] == [1, 2, 3]

@@ -149,6 +149,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **indexing.RULES,
     **linalg.RULES,
     **threefry.RULES,
+    "optimization_barrier": lambda *operands, **_: list(operands),
     "add_any": _elementwise("add"),
     "argmax": _arg_extreme("gt"),
     "argmin": _arg_extreme("lt"),

@@ -31,7 +31,7 @@ class BOSE(CentredPolicy):
 
     def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
         means, white = whiten(state, contexts)
-        distances = ((white - white[:, None]) ** 2).sum(-1)
+        distances = ((white.T[:, None] - white.T[..., None]) ** 2).sum(0)
         beaten = means - means[:, None] > self.gamma * jnp.sqrt(distances)
         survivors = available & ~(beaten & available).any(1) & jnp.isfinite(means).all()
         arms, dim = contexts.shape

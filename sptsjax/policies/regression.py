@@ -37,6 +37,7 @@ def accumulate(state: State, dB: Array, dy: Array) -> State:
 
 def regress(state: State, features: Array, reward: Array) -> State:
     """Add one observation to an ordinary least-squares fit."""
+    features = lax.optimization_barrier(features)  # or XLA recomputes them for every entry of B
     return accumulate(state, jnp.outer(features, features), features * reward)
 
 
