@@ -37,8 +37,11 @@ class Timing(NamedTuple):
 
 def measure(cell):
     with tempfile.TemporaryDirectory() as cache:
+        # Before JAX 0.12, plain JAX's batched LAPACK calls can deadlock.
         output = subprocess.check_output(
-            [sys.executable, __file__, json.dumps(cell)], env=os.environ | {"SPTSJAX_CACHE": cache}
+            [sys.executable, __file__, json.dumps(cell)],
+            env=os.environ | {"SPTSJAX_CACHE": cache},
+            timeout=240,
         )
     return Timing(*json.loads(output.splitlines()[-1]))
 

@@ -125,6 +125,16 @@ def test_an_operation_with_no_scalar_rule_still_runs():
     assert_mostly_equal(ours["p"].regret, built_in["p"].regret)
 
 
+def test_large_factorisations_on_every_core_do_not_deadlock():
+    script = """
+import sptsjax as sx
+policy = sx.grid(sx.SemiparametricTS(baseline="ridge"), v=[0.1 * k for k in range(1, 9)])
+env = sx.Environment(sx.Ball(6, 64), sx.SphereMu())
+assert (sx.sweep(policy, env, runs=32, horizon=100, records=5).summary()["runs"] == 32).all()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=200)
+
+
 def test_short_calls_and_many_blocks_give_the_same_bits(reference, monkeypatch):
     monkeypatch.setattr(simulator, "SECONDS_PER_CALL", 0)  # one round to a call
     many = sx.sweep({"p": SEMI}, SMALL, runs=3000, horizon=100, records=4)["p"]

@@ -26,7 +26,7 @@ from sptsjax.engine.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
 from sptsjax.engine.signature import Signature
 from sptsjax.errors import InputError
 
-SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
+SCALAR_LIMIT = 35_000  # operations; this many take about 20 s to compile
 
 
 def trace_round(signature: Signature, leaves: Any, words: Array, run: one.Run, t: Array) -> Any:
@@ -163,20 +163,25 @@ class ArrayForm:
         return jax.tree.leaves(run)
 
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
-        def over_lanes(function: Callable[..., Any], state: Arrays) -> Any:
-            def over_runs(policy: Any, env: Any, run: one.Run) -> Any:
-                def single(words: Array, run: one.Run) -> Any:
-                    return function(policy, env, one.make_world(env, one.as_key(words)), run)
+        def over_lanes(function: Callable[..., Any], state: Arrays, t: Array) -> Any:
+            def lane(policy: Any, env: Any, words: Array, run: one.Run, t: Array) -> Any:
+                return function(policy, env, one.make_world(env, one.as_key(words)), run, t)
 
-                return jax.vmap(single)(keys, run)
+            # Before JAX 0.12, two batched LAPACK calls can each hold a thread that the other
+            # waits for, for ever. One run at a time makes no batched call.
+            may_deadlock = block.platform == "cpu" and jax.__version_info__ < (0, 12)
+            single = jax.custom_batching.sequential_vmap(lane) if may_deadlock else lane
+
+            def over_runs(policy: Any, env: Any, run: one.Run) -> Any:
+                return jax.vmap(single, (None, None, 0, 0, None))(policy, env, keys, run, t)
 
             return self.signature.over_values(over_runs, settings, self.tree.unflatten(state))
 
         def play(t: Array, state: Arrays) -> Arrays:
-            return jax.tree.leaves(over_lanes(lambda *lane: one.play(*lane, t)[0], state))
+            return jax.tree.leaves(over_lanes(lambda *lane: one.play(*lane)[0], state, t))
 
         def record(state: Arrays, t: Array) -> one.Record:
-            return over_lanes(lambda policy, _, *lane: one.record(policy, *lane, t), state)
+            return over_lanes(lambda policy, _, *lane: one.record(policy, *lane), state, t)
 
         return Stepper(functools.partial(_rounds, play), record)
 
