@@ -42,6 +42,7 @@ from .policies.linear import LinearPolicy as LinearPolicy
 from .policies.linear_ts import LinearTS as LinearTS
 from .policies.linucb import LinUCB as LinUCB
 from .policies.regression import State as State
+from .policies.regression import Terms as Terms
 from .policies.semiparametric_ts import SemiparametricTS as SemiparametricTS
 from .policies.uniform import Uniform as Uniform
 from .reporting.page import report as report

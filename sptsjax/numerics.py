@@ -20,6 +20,16 @@ def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Arra
     return new_total, term - (new_total - total)
 
 
+def lower_product(left: Array, right: Array) -> Array:
+    """The product of two matrices that are zero on and above their diagonals."""
+
+    def leaving_out_zeros() -> Array:
+        i, k, j = jnp.indices((len(left),) * 3, sparse=True)
+        return jnp.where((i > k) & (k > j), left[:, :, None] * right, 0).sum(1)
+
+    return lax.platform_dependent(default=lambda: left @ right, **{SCALARS: leaving_out_zeros})
+
+
 def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: int) -> Array:
     """A sum over 0 to count - 1. `total_of` adds up a group of them, at `work` operations each.
 

@@ -46,7 +46,7 @@ class Record(NamedTuple):
     """What a sweep keeps of a run at each recorded round."""
 
     regret: Array  # cumulative
-    error: Array  # |mu_hat - mu|_2; NaN for a policy with no estimate
+    error: Array  # |mu_hat - mu|_2; NaN for a policy with no estimate of mu
     failed_at: Array
 
 
@@ -115,7 +115,7 @@ def play(
 @jax.default_matmul_precision("highest")
 def record(policy: Policy, world: World, run: Run, t: Array) -> Record:
     mu_hat = policy.estimate(run.state)
-    if mu_hat is None:
+    if mu_hat is None or jnp.shape(mu_hat) != world.mu.shape:  # as under a feature map
         error = jnp.full((), jnp.nan)
         nans = sum((jnp.isnan(leaf).sum() for leaf in jax.tree.leaves(run.state)), jnp.int32(0))
         sound = nans == 0

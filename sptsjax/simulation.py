@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sptsjax import checks
+from sptsjax import checks, lapack
 from sptsjax import round as one
 from sptsjax.environments.environment import Environment
 from sptsjax.errors import InputError
@@ -29,7 +29,10 @@ class Trace(NamedTuple):
 
 
 def simulate(key: Array, policy: Policy, env: Environment, horizon: int) -> Trace:
-    """Play `horizon` rounds. With `run_key(seed, k)`, this is run k of a sweep with that seed."""
+    """Play `horizon` rounds. With `run_key(seed, k)`, this is run k of a sweep with that seed.
+
+    It works under `jit` and `vmap`, and refuses `grad`, since choices are not differentiable.
+    """
     one.check_pair(policy, env)
     horizon = checks.integer("horizon", horizon, 1, MAX_TRACED_HORIZON)
     with jax.threefry_partitionable(True):
@@ -48,6 +51,28 @@ def _words(key: Any) -> Array:
 
 @functools.partial(jax.jit, static_argnames="horizon")
 def _simulate(words: Array, policy: Policy, env: Environment, horizon: int) -> Trace:
+    # Every number that the run reads becomes an input, be it a field or closed over by a function.
+    play = lapack.guarded(functools.partial(_play, words, policy, env, horizon))
+    traced, shapes = jax.make_jaxpr(play, return_shape=True)()
+    inputs = [_no_gradient(x) if checks.is_traced(x) else x for x in traced.consts]
+    return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, inputs))
+
+
+@jax.custom_jvp
+def _no_gradient(value: Array) -> Array:
+    return value
+
+
+@_no_gradient.defjvp
+def _refuse_gradient(primals: Any, tangents: Any) -> Any:
+    raise InputError(
+        "simulate has no gradient, because choices are not differentiable: JAX would take each "
+        "arm as fixed, and give 0 or a wrong slope. Compare values with sweep or tune, or pass "
+        "them through jax.lax.stop_gradient"
+    )
+
+
+def _play(words: Array, policy: Policy, env: Environment, horizon: int) -> Trace:
     world = one.make_world(env, one.as_key(words))
 
     def play(run: one.Run, now: tuple[Array, one.Deal]) -> tuple[one.Run, Any]:

@@ -48,7 +48,7 @@ class Forecast:
 def test_a_run_follows_the_formulas(optimizer, rate):
     policy = sx.BOSE(1.0, baseline="learned", optimizer=optimizer, learning_rate=rate)
     forecast, rng = Forecast(rate, optimizer == "adam"), np.random.default_rng(0)
-    state, B, y = policy.init(3), np.eye(3), np.zeros(3)
+    state, B, y, origin = policy.init(3), np.eye(3), np.zeros(3), np.zeros(3)
     for t in range(1, 201):
         contexts, probs = rng.normal(size=(3, 3)), rng.dirichlet(np.ones(3))
         arm = rng.choice(3, p=probs)
@@ -60,7 +60,8 @@ def test_a_run_follows_the_formulas(optimizer, rate):
             contexts[arm] - probs @ contexts,
             min(t - 1, 12) / 12,
         )
-        c = forecast.step(probs @ contexts @ mu_hat, reward - X @ mu_hat)
+        c = forecast.step((probs @ contexts - origin) @ mu_hat, reward - X @ mu_hat)
+        origin += max(1 / t, 0.02) * (probs @ contexts - origin)
         B, y = B + trust * np.outer(X, X), y + trust * X * (reward - c)
         np.testing.assert_allclose(state.y, y, atol=1e-3)
     np.testing.assert_allclose(state.B, B, atol=1e-3)
@@ -179,7 +180,7 @@ def test_it_adds_few_operations_to_a_round():
         {b: (sx.SemiparametricTS(baseline=b), sx.kim_paik()) for b in ("none", "learned")}
     )
     plain, learned = (choose_form(signature).operations for signature in signatures)
-    assert learned - plain < 250
+    assert learned - plain < 400
 
 
 def test_optax_is_imported_only_when_it_is_used():

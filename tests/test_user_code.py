@@ -122,3 +122,84 @@ def test_float64_after_float32_with_the_learned_baseline():
     policy = sx.SemiparametricTS(baseline="learned")
     sx.simulate(jax.random.key(0), policy, ENV, 2)  # JAX now holds its constants as float32
     assert regrets(policy, dtype="float32") == pytest.approx(regrets(policy, dtype="float64"))
+
+
+class AlwaysFirst:
+    def choose(self, key, state, contexts, available):
+        return sx.draw(key, jnp.eye(len(contexts))[0])
+
+
+class Mixed(AlwaysFirst, sx.SemiparametricTS):
+    pass
+
+
+class Acting(sx.LinearTS):
+    def act(self, key, state, contexts, available=None):
+        return sx.draw(key, jnp.eye(len(contexts))[0])
+
+
+class Restricted(sx.LinearTS):
+    def choose(self, key, state, contexts, available):
+        return super().choose(key, state, contexts, jnp.arange(len(contexts)) == 0)
+
+
+@pytest.mark.filterwarnings("ignore:.*too few")
+@pytest.mark.parametrize("policy", [Mixed(), Acting(), Restricted()])
+def test_replay_plays_what_a_simulation_would(policy):
+    arm = np.random.default_rng(0).integers(3, size=600)
+    log = sx.Log.from_arrays(np.eye(3), arm, 1.0 * (arm != 0), propensity="uniform")
+    assert sx.sweep(policy, log, runs=2).summary()["mean"][0] == 0
+
+
+@pytest.mark.parametrize("base", [sx.LinearTS, sx.SemiparametricTS])
+def test_a_policy_may_regress_on_features_of_its_own(base):
+    class WithSquares(base):
+        def start(self, dim):
+            return super().start(2 * dim)
+
+        def features(self, contexts):
+            return jnp.hstack([contexts, contexts**2])
+
+    results = sx.sweep({"p": WithSquares()}, ENV, runs=2, horizon=200)["p"]
+    assert (results.regret[:, -1] < 20).all()
+    assert results.error.isnull().all()  # its coefficients are not mu's
+    with pytest.raises(sx.InputError, match="dim given to init"):
+        WithSquares().act(jax.random.key(0), WithSquares().init(2), np.ones((2, 3)))
+
+
+def test_plain_fields_are_static_and_numbers_and_arrays_are_not():
+    class Part(sx.Component):
+        window: int | None = 3
+        flag: "Optional[bool]" = True  # noqa: F821
+        sizes: tuple = (1, 2.5)
+        layers: tuple[int, ...] = ()
+        widths: list[int] | None = None
+        rate: float | None = 1
+        either: int | float = 2
+        arrays: tuple = ()
+
+    part = Part(layers=[4, 5], widths=[6], arrays=(np.ones(2),))
+    assert [np.shape(leaf) for leaf in jax.tree.leaves(part)] == [(), (), (2,)]
+    copy = jax.tree.map(lambda leaf: 0, part)
+    assert jax.tree.structure(copy) == jax.tree.structure(part)
+    assert (copy.window, copy.flag, copy.layers, copy.widths) == (3, True, (4, 5), [6])
+    with pytest.raises(sx.InputError, match="window must be a whole number"):
+        Part(window=2.5)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        lambda x: (sx.LinearTS(v=x), ENV),
+        lambda x: (sx.Uniform(), ENV.replace(mu=jnp.full(1, x))),
+        lambda x: (playing(lambda self, state: x > 0)(), ENV),
+    ],
+)
+def test_simulate_refuses_a_gradient(problem):
+    def regret(x):
+        return sx.simulate(jax.random.key(0), *problem(x), 5).regret[-1]
+
+    with pytest.raises(sx.InputError, match="not differentiable"):
+        jax.grad(regret)(0.1)
+    scaled = jax.grad(lambda x: x * regret(jax.lax.stop_gradient(x)))
+    assert scaled(0.1) == regret(jnp.array(0.1))

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from sptsjax import checks
+from sptsjax import checks, lapack
 from sptsjax import round as one
 from sptsjax.engine.fusion import CPU_OPTIONS
 from sptsjax.engine.graph import Graph, Unsupported, ancestors, cell, invariants
@@ -26,7 +26,7 @@ from sptsjax.engine.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
 from sptsjax.engine.signature import Signature
 from sptsjax.errors import InputError
 
-SCALAR_LIMIT = 35_000  # operations; this many take about 20 s to compile
+SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
 
 
 def trace_round(signature: Signature, leaves: Any, words: Array, run: one.Run, t: Array) -> Any:
@@ -164,16 +164,12 @@ class ArrayForm:
 
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
         def over_lanes(function: Callable[..., Any], state: Arrays, t: Array) -> Any:
+            @lapack.guarded
             def lane(policy: Any, env: Any, words: Array, run: one.Run, t: Array) -> Any:
                 return function(policy, env, one.make_world(env, one.as_key(words)), run, t)
 
-            # Before JAX 0.12, two batched LAPACK calls can each hold a thread that the other
-            # waits for, for ever. One run at a time makes no batched call.
-            may_deadlock = block.platform == "cpu" and jax.__version_info__ < (0, 12)
-            single = jax.custom_batching.sequential_vmap(lane) if may_deadlock else lane
-
             def over_runs(policy: Any, env: Any, run: one.Run) -> Any:
-                return jax.vmap(single, (None, None, 0, 0, None))(policy, env, keys, run, t)
+                return jax.vmap(lane, (None, None, 0, 0, None))(policy, env, keys, run, t)
 
             return self.signature.over_values(over_runs, settings, self.tree.unflatten(state))
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from sptsjax import lapack
 from sptsjax.engine.graph import Cells, Graph, Loop, Node, Unsupported, cell, each, invariants
 from sptsjax.engine.rules import RULES
 
@@ -80,6 +81,8 @@ def _needed(jaxpr: Any) -> list[Any]:
 
 def _apply(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
     name, params = equation.primitive.name, equation.params
+    if equation.primitive is lapack.one_at_a_time:
+        name, params = params["routine"].primitive.name, dict(params["routine"].params)
     if name in CALLS:
         return _evaluate(graph, params[CALLS[name]], operands)
     if name in CONTROL_FLOW:

@@ -15,8 +15,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sptsjax import lapack
 from sptsjax.logs.keys import as_key
-from sptsjax.policies.base import Policy
+from sptsjax.policies.base import Policy, in_a_round
 from sptsjax.policies.choice import Decision
 
 CHUNK_NUMBERS = 1_500_000  # every run of a task reads these, so they should stay in the cache
@@ -68,6 +69,8 @@ def contexts_of(user: Array, features: Array) -> Array:
 
 
 @jax.default_matmul_precision("highest")
+@lapack.guarded
+@in_a_round()
 def replay(policy: Policy, run: Run, seed: Array, number: Array, chunk: Chunk) -> Replayed:
     """Each draw depends on the seed, the run's number and an event's number alone."""
     length, arms, _ = chunk.contexts.shape
@@ -79,8 +82,8 @@ def replay(policy: Policy, run: Run, seed: Array, number: Array, chunk: Chunk) -
 
     def learn(state: Any, key: Array, at: Array) -> Any:
         contexts = _rows(chunk.contexts, at, 1)[0]
-        probs = policy.choose(key, state, contexts, chunk.available[at]).probs
-        return policy.learn(state, contexts, Decision(chunk.shown[at], probs), chunk.reward[at])
+        probs = policy.act(key, state, contexts, chunk.available[at]).probs
+        return policy.update(state, contexts, Decision(chunk.shown[at], probs), chunk.reward[at])
 
     def step(carry: tuple[Array, Replayed]) -> tuple[Array, Replayed]:
         cursor, ((state, opened), matched, _) = carry

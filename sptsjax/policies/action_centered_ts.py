@@ -8,7 +8,7 @@ from sptsjax import checks
 from sptsjax.policies import thompson
 from sptsjax.policies.centred import CentredPolicy
 from sptsjax.policies.choice import Decision, draw
-from sptsjax.policies.regression import State, whiten
+from sptsjax.policies.regression import State, Terms, whiten
 
 
 class ActionCenteredTS(CentredPolicy):
@@ -35,18 +35,20 @@ class ActionCenteredTS(CentredPolicy):
 
     def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
         candidate_key, arm_key = jax.random.split(key)
-        arms = jnp.arange(len(contexts))
+        rows, arms = self.features(contexts), jnp.arange(len(contexts))
         others = available & (arms > 0)
         candidate = arms[-1]
         if len(arms) > 2:
-            candidate = thompson.sample_arm(candidate_key, state, contexts, self.v, others)
+            candidate = thompson.sample_arm(candidate_key, state, rows, self.v, others)
 
-        (mean,), (white,) = whiten(state, (contexts[candidate] - contexts[0])[None])
+        (mean,), (white,) = whiten(state, (rows[candidate] - rows[0])[None])
         p = thompson.prob_positive(mean, white, self.v)
         p = jnp.where(available[0], jnp.clip(p, self.p_min, self.p_max), 1)
         p = jnp.where(others.any(), p, 0)
         return draw(arm_key, p * (arms == candidate) + (1 - p) * (available & (arms == 0)))
 
-    def increments(self, centred: Array, decision: Decision, excess: Array) -> tuple[Array, Array]:
-        # On two points the covariance under probs is p (1 - p) s s^T, and X is (played - p) s.
-        return (centred.T * decision.probs) @ centred, excess * centred[decision.arm]
+    def terms(self, centred: Array, decision: Decision, excess: Array) -> Terms:
+        played = decision.arm != 0
+        candidate = jnp.where(played, decision.arm, decision.probs.at[0].set(-1).argmax())
+        s, p = centred[candidate] - centred[0], decision.probs[candidate]
+        return Terms(s[None], (p * (1 - p))[None], ((played - p) * excess)[None])

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import valid_jaxtype
 from jax.typing import ArrayLike
 
-from sptsjax import checks
+from sptsjax import checks, lapack
 from sptsjax.component import Component
 from sptsjax.errors import InputError
 from sptsjax.policies import regression
@@ -33,8 +34,10 @@ class Policy(Component):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "choose" in vars(cls) and "pick" not in vars(cls):
-            cls.pick = Policy.pick  # type: ignore[method-assign]  # a parent's would disagree
+        # A `pick` agrees only with the `choose` and `act` that its own class had in view.
+        pick, *others = (_depth_of(name, cls) for name in ("pick", "choose", "act"))
+        if min(others) < pick:
+            cls.pick = Policy.pick  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,19 +57,24 @@ class Policy(Component):
         Override it where an arm can be drawn from pi without computing pi. `choose` with the same
         key must then return an unbiased estimate of pi that is independent of that arm.
         """
-        return self.choose(key, state, contexts, available).arm
+        return self.act(key, state, contexts, available).arm
 
     def learn(self, state: Any, contexts: Array, decision: Decision, reward: Array) -> Any:
         """The state after `reward`."""
         raise NotImplementedError(f"{type(self).__name__} must define learn")
 
     def estimate(self, state: Any) -> Array | None:
-        """mu_hat, of shape (dim,), or None for a policy that has none."""
+        """mu_hat, or None if there is none. Under a feature map, it has the features' length."""
         return regression.solve(state) if isinstance(state, regression.State) else None
 
     def init(self, dim: int) -> Any:
         """The state before the first round, for contexts of length `dim`."""
-        return self.start(checks.integer("dim", dim, 1, checks.MAX_DIM))
+        state = self.start(checks.integer("dim", dim, 1, checks.MAX_DIM))
+        for leaf in jax.tree.leaves(state):
+            if not valid_jaxtype(leaf):
+                name = type(self).__name__
+                raise InputError(f"{name}.start must return arrays or a pytree, not {leaf!r}")
+        return state
 
     def act(
         self, key: Array, state: Any, contexts: ArrayLike, available: ArrayLike | None = None
@@ -117,6 +125,11 @@ def check_policy_type(policy: Any) -> None:
         raise InputError(f"policy must be an instance of sptsjax.Policy, not {policy!r}")
 
 
+def _depth_of(method: str, cls: type) -> int:
+    """How far up the order of bases this method is defined."""
+    return next(depth for depth, base in enumerate(cls.__mro__) if method in vars(base))
+
+
 def _as_array(value: Any) -> Any:
     return value if isinstance(value, jax.Array) else np.asarray(value)
 
@@ -129,12 +142,22 @@ def _as_rows(contexts: ArrayLike) -> Any:
 
 
 def _check_width(policy: Policy, state: Any, contexts: Array) -> None:
-    mu_hat = jax.eval_shape(policy.estimate, state)
-    if mu_hat is not None and mu_hat.shape != contexts.shape[1:]:
-        raise InputError(
-            f"contexts must have shape (arms, {len(mu_hat)}) to match the state, "
-            f"not {contexts.shape}"
-        )
+    """The state must be one that `init` makes for contexts of this length."""
+
+    def estimate_for(dim: int) -> Any:
+        return jax.eval_shape(lambda: policy.estimate(policy.start(dim)))
+
+    mu_hat, dim = jax.eval_shape(lambda: policy.estimate(state)), contexts.shape[1]
+    if mu_hat is not None and len(getattr(mu_hat, "shape", ())) != 1:
+        name = type(policy).__name__
+        raise InputError(f"{name}.estimate must return one vector or None, not {mu_hat}")
+    if mu_hat is None or mu_hat.shape in ((dim,), estimate_for(dim).shape):
+        return
+    is_plain = estimate_for(dim).shape == (dim,)
+    raise InputError(
+        f"contexts must have shape (arms, {len(mu_hat) if is_plain else 'the dim given to init'}) "
+        f"to match the state, not {contexts.shape}"
+    )
 
 
 # Without "highest", a float32 product is TF32 on a GPU and bfloat16 on a TPU.
@@ -151,10 +174,11 @@ def _learn(policy: Policy, state: Any, contexts: Array, decision: Decision, rewa
     return policy.learn(state, contexts.astype(float), decision, reward)
 
 
-_jitted_choose = jax.jit(_choose)
+_jitted_choose = jax.jit(lapack.guarded(_choose))
 
 
 @jax.jit
+@lapack.guarded
 def _jitted_learn(
     policy: Policy, state: Any, contexts: Array, decision: Decision, reward: Array
 ) -> Any:

@@ -9,16 +9,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from sptsjax.policies import regression
+from sptsjax.policies.regression import State
 
 
 class Outcome(NamedTuple):
     """A finished round, as a baseline learns from it."""
 
     t: Array  # counts from 1
-    context: Array  # of the arm played
+    context: Array  # b_a, of the arm played
+    centred: Array  # X = b_a - b_bar
     reward: Array
-    expected: Array  # b_bar.mu_hat, known before the draw
-    advantage: Array  # (b_a - b_bar).mu_hat
+    mu_hat: Array  # before this round
 
 
 class Baseline:
@@ -31,22 +32,19 @@ class Baseline:
         """The weight of round t in B and y."""
         return 1.0
 
-    def predict(self, memory: Any, expected: Array) -> Array:
-        return jnp.zeros_like(expected)
-
-    def learn(self, memory: Any, outcome: Outcome) -> Any:
-        return memory
+    def step(self, memory: Any, outcome: Outcome) -> tuple[Array, Any]:
+        """This round's c, which depends on neither the arm nor its reward, and the next memory."""
+        return jnp.zeros(()), memory
 
 
 class RidgeBaseline(Baseline):
     """c is the intercept of a ridge regression (penalty 1) of past rewards on (b_a, 1)."""
 
-    def start(self, dim: int) -> regression.State:
-        return regression.prior(dim + 1, 1.0)
+    def start(self, dim: int) -> State:
+        return regression.prior(dim + 1, 1.0, factored=True)
 
-    def predict(self, memory: regression.State, expected: Array) -> Array:
-        # The constant comes last because back substitution yields the last coefficient first.
-        return regression.solve(memory)[-1]
-
-    def learn(self, memory: regression.State, outcome: Outcome) -> regression.State:
-        return regression.regress(memory, jnp.append(outcome.context, 1), outcome.reward)
+    def step(self, memory: State, outcome: Outcome) -> tuple[Array, State]:
+        # The constant comes last, where its coefficient needs no back substitution.
+        features = jnp.append(outcome.context, 1)
+        c = regression.factor_of(memory).theta[-1]
+        return c, regression.regress(memory, features, outcome.reward)

@@ -6,7 +6,7 @@ from jax import Array, lax
 from sptsjax import checks
 from sptsjax.policies.centred import CentredPolicy
 from sptsjax.policies.choice import Decision, draw, greedy, uniform_over
-from sptsjax.policies.regression import State, whiten
+from sptsjax.policies.regression import State, Terms, whiten_gaps
 
 STEPS_PER_ARM = 8  # of Frank-Wolfe, for each arm that the optimum can need
 
@@ -30,18 +30,18 @@ class BOSE(CentredPolicy):
         checks.choice("design", self.design, ["uniform", "max-variance"])
 
     def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
-        means, white = whiten(state, contexts)
+        gaps, white = whiten_gaps(state, self.features(contexts))
+        means, white = jnp.pad(gaps, (1, 0)), jnp.pad(white, [(1, 0), (0, 0)])
         distances = ((white.T[:, None] - white.T[..., None]) ** 2).sum(0)
         beaten = means - means[:, None] > self.gamma * jnp.sqrt(distances)
         survivors = available & ~(beaten & available).any(1) & jnp.isfinite(means).all()
-        arms, dim = contexts.shape
+        arms, dim = white.shape
         if self.design == "uniform" or arms <= 2:
             return draw(key, uniform_over(survivors))
         return draw(key, max_variance(distances, survivors, STEPS_PER_ARM * min(arms, dim + 1)))
 
-    def increments(self, centred: Array, decision: Decision, excess: Array) -> tuple[Array, Array]:
-        X = centred[decision.arm]
-        return jnp.outer(X, X), X * excess
+    def terms(self, centred: Array, decision: Decision, excess: Array) -> Terms:
+        return Terms(centred[decision.arm][None], jnp.ones(1), excess[None])
 
 
 def max_variance(distances: Array, allowed: Array, steps: int) -> Array:

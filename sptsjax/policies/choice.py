@@ -26,6 +26,11 @@ def greedy(scores: Array, available: Array) -> Array:
     return uniform_over(available & (scores == scores.max(-1, keepdims=True)))
 
 
+def best_under(mu: Array, rows: Array, available: Array) -> Array:
+    """`greedy` on the scores b_i.mu. Scored from one arm, what all arms share costs no digits."""
+    return greedy(((rows - jnp.asarray(rows)[available.argmax()]) * mu).sum(1), available)
+
+
 def draw(key: Array, probs: Array) -> Decision:
     """Draw an arm from `probs`. An arm of probability zero is never drawn."""
     below = jnp.cumsum(probs)

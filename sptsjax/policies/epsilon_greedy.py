@@ -3,7 +3,7 @@
 from jax import Array
 
 from sptsjax import checks
-from sptsjax.policies.choice import Decision, draw, greedy, uniform_over
+from sptsjax.policies.choice import Decision, best_under, draw, uniform_over
 from sptsjax.policies.linear import LinearPolicy
 from sptsjax.policies.regression import State, solve
 
@@ -17,6 +17,6 @@ class EpsilonGreedy(LinearPolicy):
         checks.number("epsilon", self.epsilon, 0, 1)
 
     def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
-        best = greedy((self.features(contexts) * solve(state)).sum(1), available)
+        best = best_under(solve(state), self.features(contexts), available)
         probs = (1 - self.epsilon) * best + self.epsilon * uniform_over(available)
         return draw(key, probs * (best.sum() > 0))  # with a NaN score there is no best, and no arm

@@ -1,11 +1,13 @@
 """The learned baseline: an online forecast of nu + b_bar.mu, trained by an optax optimiser.
 
-The target is z = r - (b_a - b_bar).mu_hat. With m = b_bar.mu_hat, which is known before the draw,
+The target is z = r - (b_a - b_bar).mu_hat. With m = (b_bar - o).mu_hat, which is known before
+the draw,
 
     c = F(z) + w3 (m - F(m)),    F = slow + w1 (fast - medium) + w2 (medium - slow)
 
 where fast, medium and slow are running means over past rounds. w1 and w2 trade smoothing against
-following a trend, and w3 learns how much of m the confounder cancels.
+following a trend, and w3 learns how much of m the confounder cancels. The origin o is the slow
+running mean of b_bar. Without it, each change of mu_hat would move m by the features' offset.
 """
 
 import functools
@@ -31,6 +33,7 @@ SETTLING = 50  # rounds after which the optimiser's steps begin to shrink, as 1 
 
 
 class Memory(NamedTuple):
+    origin: Array  # (dim,)
     last: Array  # (2,): z and m in the latest round
     means: Array  # (3, 2): the running means less `last`, so that an offset costs no digits
     power: Array  # the slow running mean of the forecast's squared error
@@ -47,7 +50,8 @@ class LearnedBaseline(Baseline):
 
     def start(self, dim: int) -> Memory:
         zeros, weights = jnp.zeros((3, 2)), jnp.array(FIRST_WEIGHTS, float)
-        return Memory(zeros[0], zeros, jnp.zeros(()), weights, self.optimizer.init(weights))
+        optimizer = self.optimizer.init(weights)
+        return Memory(jnp.zeros(dim), zeros[0], zeros, jnp.zeros(()), weights, optimizer)
 
     def trust(self, t: Array) -> Array:
         # No forecast can know the rewards' offset in round 1, and the next few are poor.
@@ -58,13 +62,15 @@ class LearnedBaseline(Baseline):
         z, m = slow + w1 * (fast - medium) + w2 * (medium - slow)
         return memory.last[0] + (z + w3 * (expected - memory.last[1] - m))
 
-    def learn(self, memory: Memory, outcome: Outcome) -> Memory:
+    def step(self, memory: Memory, outcome: Outcome) -> tuple[Array, Memory]:
         past = (outcome.t - 1).astype(float)
         kept = jnp.minimum(past / (past + jnp.array(EAGERNESS)), 1 - jnp.array(FLOORS))
-        target = outcome.reward - outcome.advantage
+        target = outcome.reward - outcome.centred @ outcome.mu_hat
+        displacement = (outcome.context - memory.origin) - outcome.centred  # b_bar - o
+        expected = displacement @ outcome.mu_hat
 
         def squared_error(weights: Array) -> Array:
-            forecast = self.predict(memory._replace(weights=weights), outcome.expected)
+            forecast = self.predict(memory._replace(weights=weights), expected)
             return jnp.where(past > 0, target - forecast, 0) ** 2
 
         # A loss in units of its own running mean lets one rate serve rewards of any scale.
@@ -79,9 +85,11 @@ class LearnedBaseline(Baseline):
             grad, memory.optimizer, memory.weights, value=value, grad=grad, value_fn=loss
         )
         weights = memory.weights + step * lax.rsqrt(1 + past * (1 / SETTLING))
-        last = jnp.stack([target, outcome.expected])
+        last = jnp.stack([target, expected])
         means = kept[:, None] * (memory.means - (last - memory.last))
-        return Memory(last, means, power, weights, optimizer)
+        origin = memory.origin + (1 - kept[-1]) * displacement
+        learned = Memory(origin, last, means, power, weights, optimizer)
+        return self.predict(memory, expected), learned
 
 
 def check_optimizer(optimizer: Any) -> None:
@@ -104,9 +112,9 @@ def _try_one_round(optimizer: Optimizer) -> None:
             f"{checks.hint(optimizer, dir(optax))}"
         )
 
-    def one_round(x: Any) -> Memory:
+    def one_round(x: Array) -> tuple[Array, Memory]:
         baseline = LearnedBaseline(optimizer, x)
-        return baseline.learn(baseline.start(1), Outcome(jnp.int32(1), x[None], x, x, x))
+        return baseline.step(baseline.start(1), Outcome(jnp.int32(1), x[None], x[None], x, x[None]))
 
     try:
         jax.eval_shape(one_round, 0.1)

@@ -18,9 +18,10 @@ class LinearPolicy(Policy):
     intercept: bool = False
 
     def start(self, dim: int) -> State:
-        return regression.prior(dim + self.intercept, self.ridge)
+        return regression.prior(dim + self.intercept, self.ridge, factored=True)
 
     def features(self, contexts: Array) -> Array:
+        """The rows that the policy regresses on. Override this with `start` for a feature map."""
         return jnp.pad(contexts, [(0, 0), (int(self.intercept), 0)], constant_values=1)
 
     def learn(self, state: State, contexts: Array, decision: Decision, reward: Array) -> State:

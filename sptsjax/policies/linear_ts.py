@@ -7,7 +7,7 @@ from sptsjax import checks
 from sptsjax.policies import thompson
 from sptsjax.policies.choice import Decision, draw
 from sptsjax.policies.linear import LinearPolicy
-from sptsjax.policies.regression import State, whiten
+from sptsjax.policies.regression import State, whiten_gaps
 
 
 class LinearTS(LinearPolicy):
@@ -26,11 +26,12 @@ class LinearTS(LinearPolicy):
 
     def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
         pi_key, arm_key = jax.random.split(key)
-        means, white = whiten(state, self.features(contexts))
-        pi = thompson.arm_probabilities(pi_key, means, white, self.v, available, self.draws)
+        rows = self.features(contexts)
+        gaps, white = whiten_gaps(state, rows)
+        pi = thompson.arm_probabilities(pi_key, gaps, white, self.v, available, self.draws)
         if len(contexts) == 2:
             return draw(arm_key, pi)
-        return Decision(self.pick(key, state, contexts, available), pi)
+        return Decision(thompson.sample_arm(key, state, rows, self.v, available), pi)
 
     def pick(self, key: Array, state: State, contexts: Array, available: Array) -> Array:
         return thompson.sample_arm(key, state, self.features(contexts), self.v, available)

@@ -1,74 +1,122 @@
 """The running ridge regression (B, y, t) that every learning policy keeps."""
 
-import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from sptsjax.numerics import compensated_add
+from sptsjax.policies import factor
+from sptsjax.policies.factor import Factor
+
+FEATURES_PER_TERM = 8  # with this many, d^2 steps for each term beat d^3 for them all
 
 
-class State(NamedTuple):
-    """A policy's state. The estimate of mu is B^-1 y."""
-
+class _Fields(NamedTuple):
     B: Array  # (dim, dim)
     y: Array  # (dim,)
     t: Array  # rounds seen
     B_lost: Array  # what rounding has kept out of B and y so far
     y_lost: Array
     baseline: Any = ()  # the reward baseline's memory
+    factor: Factor | None = None  # the same regression, factored; if None, B is factored on use
 
 
-def prior(dim: int, ridge: float) -> State:
-    """B = ridge I and y = 0."""
+class State(_Fields):
+    """A policy's state. The estimate of mu is B^-1 y. Change a field with `_replace`."""
+
+    __slots__ = ()
+
+    def _replace(self, **changes: Any) -> Self:  # type: ignore[override]
+        """A copy with new fields. The factor follows a new B or y."""
+        if self.factor is not None and changes.keys() & {"B", "y"} and "factor" not in changes:
+            B, y = (jnp.asarray(changes.get(name, getattr(self, name)), float) for name in "By")
+            changes["factor"] = factor.of(B, y)
+        return super()._replace(**changes)
+
+    __replace__ = _replace
+
+
+class Terms(NamedTuple):
+    """What a round teaches: B += sum_k weights_k x_k x_k^T and y += sum_k moments_k x_k."""
+
+    x: Array  # (terms, dim)
+    weights: Array  # (terms,)
+    moments: Array  # (terms,)
+
+    def sums(self) -> tuple[Array, Array]:
+        if len(self.x) == 1:
+            x = lax.optimization_barrier(self.x[0])  # or XLA recomputes it for every entry of B
+            return jnp.outer(self.weights[0] * x, x), self.moments[0] * x
+        return (self.x.T * self.weights) @ self.x, self.moments @ self.x
+
+
+def prior(dim: int, ridge: float, factored: bool = False) -> State:
+    """B = ridge I and y = 0. A factor is kept only if asked for, since only `absorb` gains."""
     zero = jnp.zeros((dim, dim))
     B = jnp.where(jnp.eye(dim, dtype=bool), ridge, zero)
-    return State(B, zero[0], jnp.zeros((), jnp.int32), zero, zero[0])
+    kept = factor.exact(zero, jnp.diagonal(B), zero[0]) if factored else None
+    return State(B, zero[0], jnp.zeros((), jnp.int32), zero, zero[0], factor=kept)
 
 
-def accumulate(state: State, dB: Array, dy: Array) -> State:
+def accumulate(state: State, dB: Array, dy: Array, **changes: Any) -> State:
     """B += dB and y += dy."""
     B, B_lost = compensated_add(state.B, state.B_lost, dB)
     y, y_lost = compensated_add(state.y, state.y_lost, dy)
-    return State(B, y, state.t + 1, B_lost, y_lost, state.baseline)
+    return state._replace(B=B, y=y, t=state.t + 1, B_lost=B_lost, y_lost=y_lost, **changes)
+
+
+def absorb(state: State, rows: Array, terms_of: Callable[[Array], Terms]) -> State:
+    """Add `terms_of(rows)`. Each x must be a combination of the rows, whatever their basis.
+
+    The factor learns from the rows' coordinates, so it never meets a rounded x x^T.
+    """
+    raw, kept = terms_of(rows), state.factor
+    dB, dy = raw.sums()
+    if kept is not None:
+        kept = factor.allow_for_rounding(kept, jnp.diagonal(dB))
+        terms = terms_of(factor.coordinates(kept, rows))
+        if len(terms.x) <= max(1, len(state.y) // FEATURES_PER_TERM):
+            kept = _one_by_one(kept, terms, raw.x)
+        else:
+            kept = factor.add(kept, *terms.sums())
+    return accumulate(state, dB, dy, factor=kept)
+
+
+def _one_by_one(kept: Factor, terms: Terms, raw: Array) -> Factor:
+    for k, (p, weight, moment) in enumerate(zip(*terms)):
+        # Each update changes the coordinates of the terms after it.
+        p = factor.coordinates(kept, raw[k, None])[0] if k else p
+        kept = factor.add_one(kept, p, weight, moment)
+    return kept
 
 
 def regress(state: State, features: Array, reward: Array) -> State:
     """Add one observation to an ordinary least-squares fit."""
-    features = lax.optimization_barrier(features)  # or XLA recomputes them for every entry of B
-    return accumulate(state, jnp.outer(features, features), features * reward)
+    return absorb(state, features[None], lambda x: Terms(x, jnp.ones(1), jnp.reshape(reward, 1)))
 
 
-def factor(state: State) -> Array:
-    """The lower-triangular L with B = L L^T."""
-    # On collinear features the ridge can fall below B's last digit. Raising the diagonal by a
-    # few units in the last place keeps the rounded B positive definite.
-    dim = len(state.y)
-    lift = 2 * dim**0.5 * float(jnp.finfo(state.B.dtype).eps)
-    B = jnp.where(_diagonal(dim), state.B * (1 + lift), state.B)
-    return lax.linalg.cholesky(B, symmetrize_input=False)
-
-
-@functools.cache
-def _diagonal(dim: int) -> np.ndarray:
-    """One shared mask lets XLA merge two factors of the same B; in a loop, `jnp.eye` does not."""
-    return np.eye(dim, dtype=bool)
+def factor_of(state: State) -> Factor:
+    return factor.of(state.B, state.y) if state.factor is None else state.factor
 
 
 def whiten(state: State, rows: Array) -> tuple[Array, Array]:
-    """For each row b, return b.mu_hat and L^-1 b, whose length is |b| = sqrt(b^T B^-1 b)."""
-    # BLAS solves a last, short group of columns by other code, whose rounding would split ties.
-    padding = jnp.zeros((-(1 + len(rows)) % 8, len(state.y)))
-    columns = jnp.vstack([state.y, rows, padding]).T
-    white = lax.linalg.triangular_solve(factor(state), columns, left_side=True, lower=True).T
-    white_y, white = white[0], white[1 : 1 + len(rows)]
-    return (white * white_y).sum(1), white
+    """For each row b, return b.mu_hat and a vector whose length is |b| = sqrt(b^T B^-1 b)."""
+    kept = factor_of(state)
+    return factor.whiten(kept, factor.coordinates(kept, rows))
 
 
-def solve(state: State, shift: Array | float = 0.0) -> Array:
-    """mu_hat = B^-1 y. With shift = v z, mu_tilde = L^-T (L^-1 y + v z)."""
-    L = factor(state)
-    white = lax.linalg.triangular_solve(L, state.y[None], lower=True, transpose_a=True)
-    return lax.linalg.triangular_solve(L, white + shift, lower=True)[0]
+def whiten_gaps(state: State, rows: Array) -> tuple[Array, Array]:
+    """`whiten` for each row but the first, less the first. Only these gaps decide a choice."""
+    if len(rows) == 2:
+        return whiten(state, rows[1:] - rows[0])
+    # `absorb` needs these same coordinates, so the compiler finds them once.
+    kept = factor_of(state)
+    p = factor.coordinates(kept, rows)
+    return factor.whiten(kept, p[1:] - p[0])
+
+
+def solve(state: State, shift: Array | None = None) -> Array:
+    """mu_hat = B^-1 y. With shift = v z, for standard normal z, a draw from N(mu_hat, v^2 B^-1)."""
+    return factor.solve(factor_of(state), shift)

@@ -8,7 +8,7 @@ from sptsjax import checks
 from sptsjax.policies import thompson
 from sptsjax.policies.centred import CentredPolicy
 from sptsjax.policies.choice import Decision, draw
-from sptsjax.policies.regression import State, whiten
+from sptsjax.policies.regression import State, Terms, whiten_gaps
 
 
 class SemiparametricTS(CentredPolicy):
@@ -30,14 +30,14 @@ class SemiparametricTS(CentredPolicy):
         checks.number("draws", self.draws, 4, thompson.MAX_DRAWS)
 
     def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
-        means, white = whiten(state, contexts)
+        gaps, white = whiten_gaps(state, self.features(contexts))
         pi_key, arm_key = jax.random.split(key)
-        pi = thompson.arm_probabilities(pi_key, means, white, self.v, available, self.draws)
+        pi = thompson.arm_probabilities(pi_key, gaps, white, self.v, available, self.draws)
         return draw(arm_key, pi)
 
     def pick(self, key: Array, state: State, contexts: Array, available: Array) -> Array:
-        return thompson.sample_arm(key, state, contexts, self.v, available)
+        return thompson.sample_arm(key, state, self.features(contexts), self.v, available)
 
-    def increments(self, centred: Array, decision: Decision, excess: Array) -> tuple[Array, Array]:
-        weights = decision.probs + (jnp.arange(len(centred)) == decision.arm)
-        return (centred.T * weights) @ centred, 2 * excess * centred[decision.arm]
+    def terms(self, centred: Array, decision: Decision, excess: Array) -> Terms:
+        played = jnp.arange(len(centred)) == decision.arm
+        return Terms(centred, decision.probs + played, jnp.where(played, 2 * excess, 0))

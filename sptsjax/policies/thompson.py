@@ -1,7 +1,8 @@
 """Thompson sampling's draw, and the probability pi with which it plays each arm.
 
-`means` and `white` are the arms as `whiten` returns them. For z standard normal, arm i's score
-under mu_tilde ~ N(mu_hat, v^2 B^-1) is means[i] + v white[i].z.
+`gaps` and `white` are the arms after the first, as `whiten_gaps` returns them. For z standard
+normal, such an arm's lead over the first under mu_tilde ~ N(mu_hat, v^2 B^-1) is
+gaps[i] + v white[i].z.
 """
 
 import functools
@@ -13,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from sptsjax.numerics import sum_over
-from sptsjax.policies.choice import greedy
+from sptsjax.policies.choice import best_under, greedy
 from sptsjax.policies.regression import State, solve
 
 DEFAULT_DRAWS = 64
@@ -26,7 +27,7 @@ def sample_arm(key: Array, state: State, contexts: Array, v: float, available: A
     *_, tie_key, mu_key = jax.random.split(key, 4)
     mu_tilde = solve(state, v * jax.random.normal(mu_key, state.y.shape, jnp.float32))
     lots = jax.random.uniform(tie_key, available.shape, jnp.float32)
-    lots = jnp.where(greedy((contexts * mu_tilde).sum(1), available) > 0, lots, -1)
+    lots = jnp.where(best_under(mu_tilde, contexts, available) > 0, lots, -1)
     won = (lots == lots.max()) & (lots >= 0)
     return jnp.where(won, jnp.arange(len(lots), dtype=jnp.int32), -1).max()
 
@@ -38,27 +39,28 @@ def prob_positive(mean: Array, white: Array, v: float) -> Array:
 
 
 def arm_probabilities(
-    key: Array, means: Array, white: Array, v: float, available: Array, draws: int
+    key: Array, gaps: Array, white: Array, v: float, available: Array, draws: int
 ) -> Array:
     """pi: exact for two arms, and an unbiased estimate from `draws` draws for more."""
-    means, white = means - means[0], white - white[0]  # only differences decide
-    if len(means) == 2:
-        p = prob_positive(means[1], white[1], v)
+    if len(gaps) == 0:
+        return available.astype(float)
+    if len(gaps) == 1:
+        p = prob_positive(gaps[0], white[0], v)
         return jnp.where(available.all(), jnp.stack([1 - p, p]), available)
-    return _share_of_wins(key, means, v * _fewest_coordinates(white), available, draws)
+    return _share_of_wins(key, gaps, v * _fewest_coordinates(white), available, draws)
 
 
 def _fewest_coordinates(white: Array) -> Array:
-    """Rows with the same inner products and one column for each arm but the first.
+    """Rows with the same inner products and one column for each row.
 
     This is modified Gram-Schmidt. Unlike a Cholesky factor of the scores' covariance, it does not
     mind arms that coincide, and it gives them equal rows.
     """
     arms, dim = white.shape
-    if not 1 < arms <= min(dim // 2 + 1, 12):
+    if arms > min(dim // 2, 11):
         return white
     columns = []
-    for arm in range(1, arms):
+    for arm in range(arms):
         length = (white[arm] ** 2).sum()
         direction = white[arm] * jnp.where(length > 1e-36, lax.rsqrt(length), 0)
         columns.append((white * direction).sum(1))
@@ -66,7 +68,7 @@ def _fewest_coordinates(white: Array) -> Array:
     return jnp.stack(columns, axis=1)
 
 
-def _share_of_wins(key: Array, means: Array, spread: Array, available: Array, draws: int) -> Array:
+def _share_of_wins(key: Array, gaps: Array, spread: Array, available: Array, draws: int) -> Array:
     """Count top scores over antithetic pairs from a randomly shifted lattice.
 
     The shift makes every point exactly normal; the lattice spreads the points evenly.
@@ -78,10 +80,11 @@ def _share_of_wins(key: Array, means: Array, spread: Array, available: Array, dr
         bits = shift + points[:, None] * step  # wraps round, as a lattice does
         centred = ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-22 - 1
         noise = (math.sqrt(2) * lax.erf_inv(centred)).astype(spread.dtype) @ spread.T
-        return greedy(means + jnp.vstack([noise, -noise]), available).sum(0)
+        leads = jnp.pad(gaps + jnp.vstack([noise, -noise]), [(0, 0), (1, 0)])
+        return greedy(leads, available).sum(0)
 
-    work = len(means) * (2 * dim + 10)
-    return sum_over(pairs, wins, jnp.zeros_like(means), work) / (2 * pairs)
+    work = len(available) * (2 * dim + 10)
+    return sum_over(pairs, wins, jnp.zeros(len(available)), work) / (2 * pairs)
 
 
 @functools.cache

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sptsjax import lapack
 from sptsjax import round as one
 from sptsjax.engine.tasks import even_size, pieces
 from sptsjax.environments.environment import Environment
 from sptsjax.numerics import compensated_add
-from sptsjax.policies import regression
+from sptsjax.policies import factor, regression
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
 from sptsjax.theory.statements import STATEMENTS, Limits, Terms, compare, limits_at, view_arms
 
@@ -142,6 +143,7 @@ def _start(policy: SemiparametricTS, env: Environment, key: Array) -> _Lane:
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(None, None, 0, 0, 0, None, None))
 @jax.default_matmul_precision("highest")
+@lapack.guarded
 def _play(
     policy: SemiparametricTS,
     env: Environment,
@@ -165,7 +167,9 @@ def _play(
         widths = compensated_add(*widths, arms.widths[run.arm])
 
         z = jax.random.normal(jax.random.fold_in(own_key, t), world.mu.shape, jnp.float32)
-        jitter = regression.solve(state._replace(y=jnp.zeros_like(state.y)), policy.v * z)
+        jitter = factor.solve(
+            regression.factor_of(state)._replace(theta=jnp.zeros_like(state.y)), policy.v * z
+        )
         error = jnp.asarray(policy.estimate(state)) - world.mu
         now = Limits(*(limit[index] for limit in limits))
         observed, bound, applies = compare(arms, error, jitter, widths[0], run.regret, now)

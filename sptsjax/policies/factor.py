@@ -1,0 +1,137 @@
+"""A regression in factored form, B = L diag(D) L^T, which each round updates in place.
+
+Rounding B itself loses whatever lies below its last digit. In float32 that is all the variation of
+a latitude or a year beside a constant. Here, row j of L regresses feature j on the earlier ones,
+and D_j is the sum of squares that is left, so a feature's mean never swamps its variation.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sptsjax import lapack
+from sptsjax.numerics import compensated_add, lower_product
+
+BLAS_COLUMNS = 8
+
+
+class Factor(NamedTuple):
+    """With p = L^-1 b as a row's coordinates, b.mu_hat = p.theta and b^T B^-1 b = sum p^2 / D."""
+
+    L: Array  # (dim, dim): the part below the diagonal, whose own entries are 1
+    D: Array  # (dim,)
+    theta: Array  # (dim,)
+    L_lost: Array  # what rounding has kept out of each of those so far
+    D_lost: Array
+    theta_lost: Array
+
+
+def exact(L: Array, D: Array, theta: Array) -> Factor:
+    return Factor(L, D, theta, jnp.zeros_like(L), jnp.zeros_like(D), jnp.zeros_like(theta))
+
+
+@jax.jit
+def of(B: Array, y: Array) -> Factor:
+    """Factor B afresh."""
+    L, root = _cholesky(_lifted(B))
+    return exact(L, root**2, _solve(L, y[None])[0] * (root**-1) ** 2)
+
+
+def coordinates(factor: Factor, rows: Array) -> Array:
+    """L^-1 b for each row b."""
+    # BLAS solves a last, short group of rows by other code, whose rounding would split ties.
+    spare = -len(rows) % BLAS_COLUMNS if len(rows) > 1 else 0
+    return _solve(factor.L, jnp.pad(rows, [(0, spare), (0, 0)]))[: len(rows)]
+
+
+def whiten(factor: Factor, p: Array) -> tuple[Array, Array]:
+    """For rows with these coordinates, b.mu_hat and D^-1/2 L^-1 b."""
+    return (p * factor.theta).sum(1), p * lax.rsqrt(factor.D)
+
+
+@jax.jit
+def solve(factor: Factor, shift: Array | None = None) -> Array:
+    """mu_hat, or with `shift`, mu_hat + L^-T D^-1/2 shift."""
+    theta = factor.theta if shift is None else factor.theta + shift * lax.rsqrt(factor.D)
+    return _solve(factor.L, theta[None], transposed=True)[0]
+
+
+def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
+    """B += weight b b^T and y += moment b, in d^2 steps, for the row b with coordinates p.
+
+    This is method C1 of Gill, Golub, Murray and Saunders (1974).
+    """
+    L, D, theta = factor[:3]
+    scaled = p * lax.rsqrt(D) ** 2
+    shrink = 1 / (1 + weight * jnp.cumsum(p * scaled))
+    gain = scaled * shrink
+    # unexplained[i, j] is what is left of feature i once the features up to j have had their say.
+    parts = jnp.where(_below(len(p)), L * p, _on_diagonal(p))
+    unexplained = jnp.pad(lax.cumsum(parts[:, 1:], 1, reverse=True), [(0, 0), (0, 1)])
+    return _plus(
+        factor,
+        jnp.where(_below(len(p)), unexplained * (weight * gain), 0),
+        weight * p * p * jnp.pad(shrink[:-1], (1, 0), constant_values=1),
+        gain * (moment - weight * jnp.cumsum(p * theta)),
+    )
+
+
+def add(factor: Factor, dB: Array, dy: Array) -> Factor:
+    """B += dB and y += dy, where both are sums over rows' coordinates, and not over the rows."""
+    L, D, theta = factor[:3]
+    dB = _lifted(dB)
+    G, root = _cholesky(dB + _on_diagonal(D))  # the new L is (I + L)(I + G)
+    # Each change is found directly. As a difference of new and old, it would be all rounding.
+    below = _below(len(D))
+    dD = jnp.diagonal(dB) - jnp.where(below, (G * root) ** 2, 0).sum(1)
+    surprise = dy - dD * theta - jnp.where(below, G * (root**2 * theta), 0).sum(1)
+    dtheta = _solve(G, surprise[None])[0] * (root**-1) ** 2
+    return _plus(factor, G + lower_product(L, G), dD, dtheta)
+
+
+def allow_for_rounding(factor: Factor, squares: Array) -> Factor:
+    """Have the next update add to D the rounding error of features with these squares.
+
+    Otherwise a large feature that others determine would get a large coefficient for its rounding.
+    """
+    last_digits = 4 * float(jnp.finfo(squares.dtype).eps)
+    return factor._replace(D_lost=factor.D_lost + last_digits**2 * squares)
+
+
+def _plus(factor: Factor, *changes: Array) -> Factor:
+    totals, lost = zip(*map(compensated_add, factor[:3], factor[3:], changes))
+    return Factor(*totals, *lost)
+
+
+def _lifted(B: Array) -> Array:
+    """On collinear features the ridge can fall below B's last digit. Raising the diagonal by a few
+    units in the last place keeps the rounded B positive definite.
+    """
+    lift = 2 * len(B) ** 0.5 * float(jnp.finfo(B.dtype).eps)
+    return jnp.where(np.eye(len(B), dtype=bool), B * (1 + lift), B)
+
+
+@lapack.guarded
+def _cholesky(B: Array) -> tuple[Array, Array]:
+    """L below its diagonal, and the root of D."""
+    lower = lax.linalg.cholesky(B, symmetrize_input=False)
+    root = jnp.diagonal(lower)
+    return jnp.where(_below(len(B)), lower * root**-1, 0), root
+
+
+@lapack.guarded
+def _solve(L: Array, rows: Array, transposed: bool = False) -> Array:
+    return lax.linalg.triangular_solve(
+        L, rows.T, left_side=True, lower=True, transpose_a=transposed, unit_diagonal=True
+    ).T
+
+
+def _below(dim: int) -> Array:
+    return jnp.tri(dim, k=-1, dtype=bool)
+
+
+def _on_diagonal(entries: Array) -> Array:
+    return jnp.where(jnp.eye(len(entries), dtype=bool), entries, 0)
