@@ -96,8 +96,17 @@ def randomness(a, x, i, key):
     return bits, floats, choices, jax.random.bernoulli(key, 0.3, (6,))
 
 
+def not_finite(a, x, i, key):
+    nan, inf = jnp.log(x), 1 / (x * (i > 0))
+    hidden = nan * 0, inf * 0, nan - nan, inf - inf, jnp.eye(3) @ nan, 1 / (0 - 0 * x)
+    compared = nan.max(), nan.min(), nan.argmax(), jnp.maximum(nan, -jnp.inf), jnp.clip(nan, 0, 1)
+    indefinite = jnp.linalg.cholesky(a @ a.T - 0.2 * jnp.eye(3))
+    return hidden, compared, jnp.where(x > 0, nan * 0, 1), indefinite
+
+
 @pytest.mark.parametrize(
-    "function", [linear_algebra, indexing, shapes_and_reductions, control_flow, randomness]
+    "function",
+    [linear_algebra, indexing, shapes_and_reductions, control_flow, randomness, not_finite],
 )
 def test_each_family_of_rules(function):
     assert_rewritten_agrees(function)

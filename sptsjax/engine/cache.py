@@ -10,6 +10,7 @@ import hashlib
 import os
 import pickle
 import platform
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,10 @@ from sptsjax.files import write_atomically
 
 PROGRAMS_ON_DISK = 500
 PROGRAMS_IN_MEMORY = 64
+CHECKSUM_BYTES = 32
 
 _in_memory: dict[str, Any] = {}
+_evicting = threading.Lock()
 
 
 def compiled(identity: Any, devices: Sequence[Any], build: Callable[[], Any]) -> Any:
@@ -33,32 +36,49 @@ def compiled(identity: Any, devices: Sequence[Any], build: Callable[[], Any]) ->
     targets = [(device.id, device.device_kind) for device in devices]
     toolchain = _toolchain(), devices[0].client.platform_version, os.environ.get("XLA_FLAGS")
     name = hashlib.sha256(repr((identity, targets, toolchain)).encode()).hexdigest()[:32]
-    if name not in _in_memory:
-        if len(_in_memory) >= PROGRAMS_IN_MEMORY:
-            del _in_memory[next(iter(_in_memory))]
+    if (program := _in_memory.get(name)) is None:
         folder = os.environ.get("SPTSJAX_CACHE", platformdirs.user_cache_dir("sptsjax"))
-        _in_memory[name] = (
-            _on_disk(Path(folder, f"{name}.xla"), devices, build) if folder else build()
-        )
-    return _in_memory[name]
+        program = _on_disk(Path(folder, f"{name}.xla"), devices, build) if folder else build()
+        with _evicting:
+            if len(_in_memory) >= PROGRAMS_IN_MEMORY:
+                del _in_memory[next(iter(_in_memory))]
+            _in_memory[name] = program
+    return program
 
 
 def _on_disk(path: Path, devices: Sequence[Any], build: Callable[[], Any]) -> Any:
     # A cache that is missing, damaged or read-only costs a compilation and nothing else.
     with contextlib.suppress(Exception):
-        code, inputs, outputs = pickle.loads(path.read_bytes())
-        path.touch()
-        return serialize_executable.deserialize_and_load(
-            code, inputs, outputs, backend=devices[0].client, execution_devices=devices
-        )
+        return _load(path, devices)
     program = build()
     with contextlib.suppress(Exception):
         content = pickle.dumps(serialize_executable.serialize(program))
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(path, content)
+        write_atomically(path, _checksum(path, content) + content)
         for old in sorted(path.parent.glob("*.xla"), key=os.path.getmtime)[:-PROGRAMS_ON_DISK]:
             old.unlink()
     return program
+
+
+def _load(path: Path, devices: Sequence[Any]) -> Any:
+    entry = path.read_bytes()
+    content = entry[CHECKSUM_BYTES:]
+    if entry[:CHECKSUM_BYTES] != _checksum(path, content):
+        raise ValueError(f"{path} is damaged")
+    code, inputs, outputs = pickle.loads(content)
+    if b"lapack_" in code:
+        # JAX loads LAPACK when it lowers a call to it, and a program from the cache skips that.
+        jax.jit(jax.lax.linalg.cholesky).lower(np.eye(1, dtype=np.float32))
+    with contextlib.suppress(OSError):
+        path.touch()
+    return serialize_executable.deserialize_and_load(
+        code, inputs, outputs, backend=devices[0].client, execution_devices=devices
+    )
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """It covers the name too, so that one entry's bytes cannot pass for another's."""
+    return hashlib.sha256(path.name.encode() + content).digest()
 
 
 @functools.cache

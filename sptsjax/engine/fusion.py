@@ -9,10 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jaxlib
 from jax import Array
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
+
+from sptsjax.engine.graph import Unsupported
 
 # A program that holds a fusion must be compiled for the CPU with these options.
 # - Layout assignment would erase the layouts inside the fusion, which the code generator needs.
@@ -25,6 +28,18 @@ CPU_OPTIONS = {
     ),
     "xla_cpu_prefer_vector_width": 512,
 }
+
+
+def check_options(options: dict[str, Any]) -> None:
+    """Raise `Unsupported` unless these options really turn layout assignment off.
+
+    XLA ignores a pass name that it does not know, and would then abort the process on a fusion.
+    Only that pass puts a copy after a transposition, so this looks for the copy.
+    """
+    probe = jax.jit(lambda x: x.T + 1).lower(jax.ShapeDtypeStruct((2, 3), "float32"))
+    if " copy(" in (probe.compile(options).as_text() or ""):
+        raise Unsupported(f"the layout assignment of jaxlib {jaxlib.__version__}")
+
 
 _fusion = Primitive("sptsjax_fusion")
 _fusion.multiple_results = True

@@ -1,7 +1,7 @@
 """A graph of scalar operations that simplifies as it is built.
 
-Equal expressions are one node, constants fold, and so do products with zero, so the structure of
-a problem (an all-zero arm, a triangular factor) costs nothing at run time.
+Equal expressions are one node, and constants fold. Nothing folds that could hide a NaN: for floats,
+x * 0 and x - x are computed.
 """
 
 import operator
@@ -188,15 +188,14 @@ def _simplify(op: str, args: tuple[Node, ...]) -> Node | None:
         op in ("mul", "div") and right.equals(1)
     ):
         return left
-    if op in ("mul", "and") and right.equals(0):
+    is_exact = left.dtype.kind != "f"
+    if op in ("mul", "and") and right.equals(0) and is_exact:
         return right
     if op in ("and", "or") and right.dtype == bool and right.equals(True):
         return left if op == "and" else right
     if op == "max" and right.equals(-np.inf):
         return left
-    if op == "sub" and left.equals(0) and left.dtype.kind == "f":
-        return right.apply("neg")
-    if op == "sub" and left is right:
+    if op == "sub" and left is right and is_exact:
         return left.like(0)
     return None
 

@@ -35,7 +35,13 @@ def cholesky(matrix: Cells, **_: Any) -> Cells:
         column = [_less(matrix[i, j], lower[i, :j], lower[j, :j]) for i in range(j, len(matrix))]
         scale = column[0].apply("rsqrt")
         lower[j:, j] = [entry * scale for entry in column]
-        scale.graph.reciprocals[lower[j, j]] = scale  # so that solves need no division
+        scale.graph.reciprocals[lower[j, j]] = scale
+    # A pivot that is not positive spoils every later one. JAX then makes the whole triangle NaN.
+    failed, nan = scale.apply("is_finite").apply("not"), scale.like(np.nan)
+    for i, j in zip(*np.tril_indices(len(matrix))):
+        sound, lower[i, j] = lower[i, j], failed.where(nan, lower[i, j])
+        if i == j:  # so that solves need no division
+            scale.graph.reciprocals[lower[j, j]] = failed.where(nan, scale.graph.reciprocal(sound))
     return lower
 
 

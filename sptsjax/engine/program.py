@@ -1,7 +1,8 @@
 """The compiled program of one signature: it starts a block of runs, and advances it."""
 
 import functools
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +13,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sptsjax import round as one
 from sptsjax.engine import cache
-from sptsjax.engine.forms import Arrays, Form, run_shapes, trace_round
+from sptsjax.engine.forms import ArrayForm, Arrays, Form, run_shapes, trace_round
+from sptsjax.engine.fusion import check_options
 from sptsjax.engine.kernels import Block
 from sptsjax.engine.signature import Signature, fingerprint
 
@@ -45,18 +47,35 @@ class Program:
         self.mesh = Mesh(np.array(devices), ("runs",))
         self.devices = devices
         self.stride = 8  # rounds to a call, which the caller adapts to the pace it sees
-        self._identity = code, signature.swept, type(form).__name__, block
+        self._code = code
 
     def compile(self) -> None:
-        def compiled(lower: Any, options: dict[str, Any]) -> Any:
-            identity = self._identity, lower.__name__
-            return cache.compiled(identity, self.devices, lambda: lower().compile(options))
+        """Compile, or find in the cache. A round that the compiler rejects takes the array form."""
+        self._first_run = self._compiled(self._lower_start, {})
+        self._run_keys = self._compiled(self._lower_keys, {})
+        try:
+            options = self.form.cpu_options if self.devices[0].platform == "cpu" else {}
+            self._advance = self._compiled(self.lower, options)
+        except Exception as reason:
+            if isinstance(self.form, ArrayForm):
+                raise
+            warnings.warn(
+                "the fast form of this round did not compile, so the sweep takes the slower array "
+                f"form, with the same results: {reason!r:.200}",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+            self.form = ArrayForm(self.signature)
+            self.compile()
 
-        self._first_run = compiled(self._lower_start, {})
-        self._run_keys = compiled(self._lower_keys, {})
-        self._advance = compiled(
-            self.lower, self.form.cpu_options if self.devices[0].platform == "cpu" else {}
-        )
+    def _compiled(self, lower: Callable[[], Any], options: dict[str, Any]) -> Any:
+        def build() -> Any:
+            if options:
+                check_options(options)
+            return lower().compile(options)
+
+        identity = self._code, self.signature.swept, type(self.form).__name__, self.block
+        return cache.compiled((identity, lower.__name__, options), self.devices, build)
 
     def start(self, configurations: Sequence[Any]) -> tuple[Arrays, Arrays]:
         """The settings of these (policy, env) pairs, and their state before the first round."""
