@@ -8,52 +8,101 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters import partial_eval
 
-from sptsjax import checks
-from sptsjax.environments.contexts import Ball
+from sptsjax import checks, lapack
+from sptsjax.environments.contexts import Ball, FixedArms
 from sptsjax.environments.environment import Environment
+from sptsjax.environments.noise import BernoulliRewards
 from sptsjax.errors import InputError
-from sptsjax.policies.base import Policy, in_a_round
+from sptsjax.policies.base import Policy, check_policy_type, in_a_round
 from sptsjax.policies.choice import Decision
-from sptsjax.round import check_pair
 from sptsjax.simulation import simulate
 
 DRAWS = 4096  # for each distribution that is checked
 RUNS, HORIZON = 16, 100
+ADVICE = "; if it needs indicators for contexts and rewards of 0 or 1, pass contextual=False"
 
 # These programs run for a moment, so optimising them would take longer than it saves.
 _jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
-def check_policy(policy: Policy, *, arms: int | Sequence[int] = (2, 5), dim: int = 3) -> None:
+def check_policy(
+    policy: Policy,
+    *,
+    arms: int | Sequence[int] | None = None,
+    dim: int | None = None,
+    contextual: bool | None = None,
+) -> None:
     """Raise `AssertionError`, naming the fault, unless `policy` keeps the contract:
 
     - it runs under `jit`, `vmap` and `scan`, with its float fields traced, and stays finite
     - `update` keeps the state's structure, shapes and dtypes
     - `probs` is a distribution, and on average it is how often `act` and `pick` play each arm
     - a masked arm is never played, and changes nothing
-    - arms with equal contexts are played equally often (arm 0 may be special)
+    - arms that it cannot tell apart are played equally often (arm 0 may be special)
     - with no confounder, it plays no worse than chance and its estimate does not oppose mu
 
-    The seeds are fixed. Give one number for `arms` if the policy works with no other.
+    arms:        the numbers of arms to try; by default the policy's field `arms`, or else 2 and 5
+    dim:         the length of a context; by default 3
+    contextual:  false for a policy that learns about each arm by its number, as a Beta-Bernoulli
+                 sampler does. It then meets indicators for contexts, and rewards of 0 or 1. By
+                 default, this is whether its choice reads the contexts
+
+    The seeds are fixed.
     """
+    check_policy_type(policy)
+    arms = getattr(policy, "arms", (2, 5)) if arms is None else arms
     counts = sorted({checks.integer("arms", n, 2, 1000) for n in np.ravel(arms).tolist()})
     if not counts:
         raise InputError("arms must list at least one number of arms")
-    dim = checks.integer("dim", dim, 1, 256)
-    env = Environment(Ball(counts[-1], dim), np.full(dim, dim**-0.5))
-    check_pair(policy, env)
+    dim = None if dim is None else checks.integer("dim", dim, 1, 256)
+    if contextual is None:
+        contextual = _reads_contexts(policy, counts[-1], dim or counts[-1])
+    if contextual:
+        _check_on_contexts(policy, counts, dim or 3)
+    else:
+        for count in counts:
+            _check_on_numbered_arms(policy, count, max(count, dim or 0))
 
-    rng = np.random.default_rng(0)
-    fresh = policy.init(dim)
+
+@in_a_round()
+def _reads_contexts(policy: Policy, arms: int, dim: int) -> bool:
+    def decide(contexts: jax.Array, state: Any) -> Decision:
+        return policy.act(jax.random.key(0), state, contexts)
+
+    try:
+        jaxpr = jax.make_jaxpr(decide)(np.zeros((arms, dim)), policy.init(dim)).jaxpr
+    except (TypeError, ValueError):  # it needs contexts of another length
+        return True
+    _, used = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return used[0]
+
+
+def _check_on_contexts(policy: Policy, counts: list[int], dim: int) -> None:
+    env = Environment(Ball(counts[-1], dim), np.full(dim, dim**-0.5))
+    rng, fresh = np.random.default_rng(0), policy.init(dim)
     for count in counts:
         _check_shapes(policy, fresh, np.zeros((count, dim)))
-    for state in (fresh, _check_runs(policy, env)):
+    for state in (fresh, _check_runs(policy, env, _regret_of_chance(*env.shape))):
         for _ in range(3):
             contexts = rng.uniform(-1, 1, (counts[-1], dim)) / dim**0.5
             for count in counts:
                 _check_choices(policy, state, contexts[:count])
+                _check_ties(policy, state, contexts[np.minimum(np.arange(count), 1)])
+                _plays(policy, state, np.zeros((count, dim)), np.ones(count, bool))
                 _check_masking(policy, state, contexts, count)
+
+
+def _check_on_numbered_arms(policy: Policy, arms: int, dim: int) -> None:
+    contexts, rates = np.eye(arms, dim), np.linspace(0.2, 0.8, arms)
+    env = Environment(FixedArms(contexts), rates @ contexts, noise=BernoulliRewards())
+    fresh = policy.init(dim)
+    _check_shapes(policy, fresh, contexts)
+    _check_ties(policy, fresh, contexts)  # later, their rewards tell the arms apart
+    for state in (fresh, _check_runs(policy, env, rates.max() - rates.mean())):
+        _check_choices(policy, state, contexts)
+        _check_masking(policy, state, contexts, arms)
 
 
 def _require(holds: Any, fault: str) -> None:
@@ -84,21 +133,22 @@ def _check_shapes(policy: Policy, state: Any, contexts: np.ndarray) -> None:
     _require(before == after, f"learn must keep the state's layout, {before}, but gave {after}")
 
 
-def _check_runs(policy: Policy, env: Environment) -> Any:
+def _check_runs(policy: Policy, env: Environment, loss_by_chance: float) -> Any:
     """Simulate, and return the state in which the first run ended."""
     trace, mu_hat = jax.device_get(_simulate_often(policy, env))
     _require(
         trace.failed_at == 0,
-        f"the policy must play a valid arm, but did not in round {np.max(trace.failed_at)}",
+        f"the policy must play a valid arm, but did not in round {np.max(trace.failed_at)}"
+        + ADVICE * isinstance(env.contexts, Ball),
     )
     _require(~np.isnan(_numbers(trace.state)), "the state must not hold NaN")
-    regret, chance = trace.regret[:, -1].mean(), HORIZON * _regret_of_chance(*env.shape)
+    regret, chance = trace.regret[:, -1].mean(), HORIZON * loss_by_chance
     _require(
         regret < 1.2 * chance,
         f"the policy must not play worse than chance, but its regret over {HORIZON} rounds is "
         f"{regret:.1f} against {chance:.1f}; is a sign wrong?",
     )
-    if mu_hat is not None:
+    if mu_hat is not None and mu_hat.shape[1:] == env.mu.shape:
         _require(np.mean(mu_hat, 0) @ env.mu > -0.05, "the estimate must not point away from mu")
     return jax.tree.map(lambda leaf: leaf[0], trace.state)
 
@@ -111,6 +161,7 @@ def _regret_of_chance(arms: int, dim: int) -> float:
 
 
 @_jit
+@lapack.guarded
 def _simulate_often(policy: Policy, env: Environment) -> Any:
     def run(key: jax.Array) -> Any:
         trace = simulate(key, policy, env, HORIZON)
@@ -120,6 +171,7 @@ def _simulate_often(policy: Policy, env: Environment) -> Any:
 
 
 @_jit
+@lapack.guarded
 def _decide_often(policy: Policy, state: Any, contexts: Any, available: Any) -> Any:
     def decide(key: jax.Array) -> Any:
         picked = policy.pick(key, state, jnp.where(available[:, None], contexts, 0), available)
@@ -156,8 +208,10 @@ def _check_choices(policy: Policy, state: Any, contexts: np.ndarray) -> None:
     index = np.arange(len(contexts))
     for available in (index >= 0, index == 0, index == index[-1], index % 2 == 0):
         _plays(policy, state, contexts, available)
-    _plays(policy, state, np.zeros_like(contexts), index >= 0)
-    tied = _plays(policy, state, contexts[np.minimum(index, 1)], index > 0)[:, 1:]
+
+
+def _check_ties(policy: Policy, state: Any, contexts: np.ndarray) -> None:
+    tied = _plays(policy, state, contexts, np.arange(len(contexts)) > 0)[:, 1:]
     _require(
         _agree(tied, tied[:, :1]),
         f"ties must be broken uniformly, but equal arms are played {tied.mean(0).round(3)}",

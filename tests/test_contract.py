@@ -124,3 +124,24 @@ def test_a_state_that_changes_its_dtype_is_named():
 def test_bad_arguments_are_refused(policy, options, message):
     with pytest.raises(sx.InputError, match=message):
         sx.testing.check_policy(policy, **options)
+
+
+class BetaBernoulli(sx.Policy):
+    arms: int = 3
+    sign: float = 1.0
+
+    def start(self, dim):
+        return jnp.ones((2, self.arms))
+
+    def choose(self, key, state, contexts, available):
+        best = sx.greedy(self.sign * jax.random.beta(key, *state), available)
+        return sx.Decision(best.argmax(), best)
+
+    def learn(self, state, contexts, decision, reward):
+        return state.at[:, decision.arm].add(jnp.stack([reward, 1 - reward]))
+
+
+def test_a_sampler_that_knows_arms_by_number_passes_if_it_is_right():
+    sx.testing.check_policy(BetaBernoulli())
+    with pytest.raises(AssertionError, match="worse than chance"):
+        sx.testing.check_policy(BetaBernoulli(sign=-1))
