@@ -19,9 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from sptsjax.specs import read_spec
+    from sptsjax.specs.imports import blaming_users_code
     from sptsjax.theory.auditing import audit
 
-    spec = read_spec(arguments.spec)
+    with blaming_users_code():
+        spec = read_spec(arguments.spec)
     nearest = next(x for x in (arguments.out, *arguments.out.absolute().parents) if x.exists())
     if not nearest.is_dir():
         raise InputError(f"--out must be a folder, but {nearest} is a file")
@@ -29,7 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
     for name in ("delta", "R", "shrink", "dims"):
         if (value := getattr(arguments, name)) is not None:
             options[name] = value
-    findings = audit(spec.policies, spec.env, fit_growth=not arguments.no_growth, **options)
+    with blaming_users_code():
+        findings = audit(spec.policies, spec.env, fit_growth=not arguments.no_growth, **options)
     print(findings, flush=True)
     findings.save(arguments.out)
     print(f"The tables and figures are in {arguments.out}")

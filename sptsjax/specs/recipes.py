@@ -14,6 +14,7 @@ from sptsjax.environments.environment import Environment
 from sptsjax.errors import InputError
 from sptsjax.policies.base import Policy
 from sptsjax.specs.imports import import_named
+from sptsjax.specs.signatures import PART_ARGUMENTS, check_methods, check_part
 from sptsjax.specs.values import array_path, read_array, spaced
 from sptsjax.sweeps.grids import Grid, Labels, axis, check_size
 
@@ -55,6 +56,10 @@ def read_grid(
                     f"a policy must be an instance of sptsjax.Policy, and {table['type']} "
                     f"gives {type(made).__name__}"
                 )
+            check_methods(type(made))
+            for name in PARTS if isinstance(made, Environment) else ():
+                if callable(part := getattr(made, name)):
+                    check_part(name, part)
             return made
 
     members = Grid(build, reader.axes)
@@ -76,6 +81,8 @@ class _Reader:
             raise InputError(f"{prefix}type is missing; {_choices(types)}")
         name, given = table["type"], {key: x for key, x in table.items() if key != "type"}
         make = self._lookup(name, types, prefix)
+        if inspect.isclass(make) and issubclass(make, Component):
+            check_methods(make)
         parameters = {} if isinstance(make, Component) else inspect.signature(make).parameters
         takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
         named = {k: p for k, p in parameters.items() if "VAR" not in p.kind.name}
@@ -91,7 +98,9 @@ class _Reader:
         if not takes_any:
             checks.known_keys(name, given, [*named, *extra])
         if absent := [prefix + key for key in needed if key not in given]:
-            raise InputError(f"{name} needs a value for {' and '.join(absent)}")
+            passed = PART_ARGUMENTS.get(prefix.rstrip(".")) if is_users_part and not given else None
+            otherwise = f", or must take the arguments ({', '.join(passed)})" if passed else ""
+            raise InputError(f"{name} needs a value for {' and '.join(absent)}{otherwise}")
         arguments: dict[str, Recipe] = {}
         changes: dict[str, Recipe] = {}
         for key, value in given.items():
@@ -152,7 +161,13 @@ class _Reader:
         if isinstance(value, list) and all(isinstance(name, str) for name in value):
             self.axes[key] = axis(key, value)
             recipes = {name: self._part(key, name) for name in value}
-            return lambda labels: recipes[labels[key]](labels)
+
+            def listed(labels: Labels) -> Any:
+                # A store may ask again for a built-in part that only an earlier spec listed.
+                is_earlier = (name := labels[key]) in types and name not in recipes
+                return (self._part(key, name) if is_earlier else recipes[name])(labels)
+
+            return listed
         if key != "mu":
             raise InputError(f"{key} must be a table or a name, not {value!r}; {_choices(types)}")
         return self._field(key, value, "Any")
