@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import re
 import socket
@@ -44,14 +45,18 @@ def on_one_device(spec):
     return sx.load(spec.parent / "one")["semi"]
 
 
+def without_proxies():
+    """A proxy has no part in talking to this machine."""
+    return {k: v for k, v in os.environ.items() if "_proxy" not in k.lower()}
+
+
 @pytest.fixture
 def start():
     started = []
 
     def start(spec, folder, *arguments, devices=1):
         command = [sys.executable, "-m", "sptsjax", "sweep", spec, "--out", folder, *arguments]
-        # A proxy has no part in talking to this machine.
-        environment = {k: v for k, v in os.environ.items() if "_proxy" not in k.lower()}
+        environment = without_proxies()
         environment["JAX_NUM_CPU_DEVICES"] = str(devices)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         started.append(psutil.Popen(command, env=environment, **pipes))
@@ -99,12 +104,87 @@ def test_two_processes_share_the_work_and_give_the_same_bits(spec, on_one_device
     assert len({path.read_bytes() for path in summaries}) == 1
 
 
-def test_a_process_that_fails_exits_without_waiting_for_the_other(spec, start, tmp_path):
+def test_a_process_that_fails_stops_the_other_with_its_message(spec, start, tmp_path):
     first, second = on_loopback()
-    start(spec, tmp_path, *first)
-    failing = start("absent.toml", tmp_path, *second)
-    assert "cannot read the spec" in failing.communicate(timeout=200)[0]  # JAX would wait 300 s
-    assert failing.returncode == 2
+    for process in [start(spec, tmp_path, *first), start("absent.toml", tmp_path, *second)]:
+        assert "cannot read the spec" in process.communicate(timeout=90)[0]
+        assert process.returncode == 2
+
+
+HOST = """
+import json, os, sys, time
+import jax
+import sptsjax as sx
+from sptsjax.sweeps import execution, agreement
+
+address, me = sys.argv[1], int(sys.argv[2])
+jax.config.update("jax_cpu_collectives_implementation", None)
+jax.distributed.initialize(
+    address, 2, me, coordinator_bind_address=address, cluster_detection_method="deactivate",
+    shutdown_timeout_seconds=1,
+)
+agreement.SECONDS_TO_SEE_A_MARKER = 0
+env = sx.Environment(sx.FixedArms([[0.0], [1.0]]), [1.0])
+
+def attempt(case, job=sx.sweep, policy=sx.Uniform(), env=env, **changes):
+    options = {"runs": 4, "horizon": 5, "store": "store", "distributed": True} | changes
+    try:
+        said = f"{job({'p': policy}, env, **options).summary()['runs'][0]} runs"
+    except Exception as error:
+        said = str(error)
+    print(json.dumps([case, said]), flush=True)
+
+attempt("seed", seed=me)
+attempt("runs", runs=4 + me)
+attempt("field", policy=sx.Uniform(ridge=1 + me))
+attempt("code", env=env.replace(confounder=lambda key, now: me * 1.0))
+attempt("folder", store=f"own{me}")
+attempt("tuning", job=[sx.sweep, sx.tune][me])
+attempt("bad input", runs=4 - 4 * me)
+os.environ["SPTSJAX_FORM"] = ["auto", "array"][me]
+attempt("form")
+del os.environ["SPTSJAX_FORM"]
+real = execution.versions
+execution.versions = lambda: real() | {"sptsjax": f"9.{me}"}
+attempt("version")
+execution.versions = real
+print(json.dumps(["written", os.path.exists("store/manifest.json")]), flush=True)
+attempt("alike")
+attempt("nothing left")
+if me == 0:
+    attempt("exited")
+    time.sleep(2)  # a long export, after which JAX's barrier would have timed out
+"""
+
+
+def test_hosts_that_differ_stop_and_say_how_and_the_last_may_take_its_time(tmp_path):
+    command = [sys.executable, "-c", HOST, on_loopback()[0][2]]
+    options = {"cwd": tmp_path, "env": without_proxies(), "stdout": subprocess.PIPE, "text": True}
+    pair = [subprocess.Popen([*command, number], **options) for number in "01"]
+    try:
+        printed = [process.communicate(timeout=120)[0] for process in pair]
+    finally:
+        for process in pair:
+            process.kill()
+    first, second = (dict(map(json.loads, text.splitlines())) for text in printed)
+    assert [process.returncode for process in pair] == [0, 0]
+    assert "process 1 has exited" in first["exited"]
+    assert first["written"] is False
+    expected = {
+        "seed": "seed is 0 on process 0, and 1 on process 1",
+        "runs": "runs is range(0, 4) on process 0, and range(0, 5) on process 1",
+        "field": "ridge of policy 'p' is 1.0 on process 0, and 2.0",
+        "code": "of the environment is",
+        "folder": "own1 of process 1 is not the folder",
+        "tuning": "tuning is off on process 0",
+        "bad input": "runs must be",
+        "form": "SPTSJAX_FORM is auto on process 0, and array",
+        "version": "sptsjax 9.1 with JAX",
+        "alike": "4 runs",
+        "nothing left": "4 runs",
+    }
+    for case, words in expected.items():
+        assert words in first[case] and words in second[case], case
 
 
 @pytest.fixture

@@ -144,7 +144,7 @@ def test_changed_code_is_never_answered_from_old_results(tmp_path, v):
     for _ in range(2):  # an equal function is the same code
         with Execution(study(env=drifting(0.1)), tmp_path):
             pass
-    with pytest.raises(sx.InputError, match="the code of policy 'semi' or of its environment"):
+    with pytest.raises(sx.InputError, match="the code of the environment has changed"):
         run(tmp_path, env=drifting(0.2), v=v)
 
 

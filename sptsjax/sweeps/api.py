@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from sptsjax.sweeps import hosts
 from sptsjax.sweeps.collector import Collector
 from sptsjax.sweeps.execution import Execution
 from sptsjax.sweeps.resources import check_memory
@@ -37,12 +38,15 @@ def sweep(
     progress:    whether to show a bar; by default, only in a terminal or a notebook
     distributed: share the work between the processes that `jax.distributed` has joined
     """
-    study = make_study(
-        policies, env, runs=runs, horizon=horizon, seed=seed, records=records, dtype=dtype
-    )
-    with Execution(study, store, progress=progress, distributed=distributed) as execution:
-        execution.compute()
-        return warn_of_failures(execution.results())
+    with hosts.sharing_errors(distributed):
+        study = make_study(
+            policies, env, runs=runs, horizon=horizon, seed=seed, records=records, dtype=dtype
+        )
+        with Execution(
+            study, store, progress=progress, distributed=distributed, grids=(policies, env)
+        ) as execution:
+            execution.compute()
+    return warn_of_failures(execution.results())
 
 
 def load(folder: str | Path) -> Results:
@@ -56,18 +60,24 @@ def load(folder: str | Path) -> Results:
     return warn_of_failures(collector.results(provenance))
 
 
+def describe_failures(results: Results, runs: str = "runs") -> str | None:
+    """How many runs failed, which was the first, and what can cause it; None if all are sound."""
+    states = [dataset["failed_at"].to_numpy() for dataset in results.values()]
+    if not any((x > 0).any() for x in states):
+        return None
+    failures, computed = results.failures(), sum((x >= 0).sum() for x in states)
+    *labels, (_, t) = failures.iloc[0].dropna().items()
+    return (
+        f"{len(failures):,} {runs} failed, of {computed:,} (a non-finite value, no arm to play, or "
+        "a Bernoulli mean outside [0, 1]), and the statistics are of the survivors alone. The "
+        f"first: {', '.join(f'{k} = {v}' for k, v in labels)}, in round {t}. "
+        "sptsjax.load(folder).failures(), or results.failures(), lists them all"
+    )
+
+
 def warn_of_failures(results: Results) -> Results:
-    if any((dataset["failed_at"].to_numpy() > 0).any() for dataset in results.values()):
-        failures = results.failures()
-        *labels, (_, t) = failures.iloc[0].dropna().items()
-        warnings.warn(
-            f"{len(failures):,} runs failed (a non-finite value, no arm to play, or a Bernoulli "
-            "mean outside [0, 1]) and are left out of "
-            f"every statistic. The first: {', '.join(f'{k} = {v}' for k, v in labels)}, in round "
-            f"{t}. results.failures() lists them all",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    if failures := describe_failures(results):
+        warnings.warn(failures, RuntimeWarning, stacklevel=3)
     if scarcity := results.scarcity():
         warnings.warn(scarcity, RuntimeWarning, stacklevel=3)
     return results

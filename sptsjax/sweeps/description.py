@@ -1,5 +1,6 @@
 """Configurations as plain data, so that a store can tell them apart without running their code."""
 
+import enum
 import hashlib
 import json
 from typing import Any
@@ -28,8 +29,14 @@ def digest(description: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, enum.Enum):  # first, because it may also be a str or an int
+        return {f"{type(value).__qualname__}.{value.name}": _plain(value.value)}
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, set | frozenset):  # whose own order differs between processes
+        return {"set": sorted(map(_plain, value), key=json.dumps)}
+    if isinstance(value, bytes | complex | range):
+        return {type(value).__name__: repr(value)}
     if isinstance(value, Component):
         return describe(value)
     if isinstance(value, dict):

@@ -4,10 +4,9 @@ import contextlib
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from datetime import UTC, datetime
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,20 @@ import numpy as np
 
 from sptsjax.engine.tasks import Task
 from sptsjax.errors import InputError
-from sptsjax.sweeps import hosts
+from sptsjax.sweeps import agreement, hosts
 from sptsjax.sweeps.collector import Collector
 from sptsjax.sweeps.description import digest
+from sptsjax.sweeps.export import check_folder
+from sptsjax.sweeps.identity import identified, remaker, versions
 from sptsjax.sweeps.progress import progress_bar
 from sptsjax.sweeps.resources import check_fits
 from sptsjax.sweeps.results import Results
 from sptsjax.sweeps.store import Store, StoredBlock
 from sptsjax.sweeps.study import Study
+from sptsjax.sweeps.team import TEAM, Facts
 
 SECONDS_PER_CHECKPOINT = 10.0
+SECONDS_TO_SEE_A_BLOCK = 90.0  # NFS remembers for up to a minute that a file was absent
 WORKERS_PER_HOST = 8  # hosts must agree on the plan, so it cannot use their own core counts
 
 
@@ -34,7 +37,11 @@ class Stopped(Exception):
 
 
 class Execution(contextlib.ExitStack):
-    """A study in progress. Inside `with`, call `compute` any number of times, then `results`."""
+    """A study in progress. Inside `with`, call `compute` any number of times, then `results`.
+
+    With `grids`, the policies and the environment that the study was made from, a store can also
+    be extended by shapes and choices that have none in common with its own.
+    """
 
     def __init__(
         self,
@@ -44,12 +51,14 @@ class Execution(contextlib.ExitStack):
         progress: bool | None = None,
         distributed: bool = False,
         spec: str | None = None,
+        grids: tuple[Any, Any] | None = None,
     ) -> None:
         super().__init__()
         if distributed and store is None:
             raise InputError("distributed needs a store, in a folder that every host can reach")
-        self.study, self.progress = study, progress
-        self.store = None if store is None else Store(store)
+        self.study, self.progress = study if store is None else identified(study), progress
+        remake = None if grids is None else remaker(*grids, study.layout)
+        self.store = None if store is None else Store(store, remake)
         self.process, self.processes = hosts.position() if distributed else (0, 1)
         self.provenance = _provenance(study, self.processes, spec)
         self.rounds_computed = 0  # by this process; what the store already held does not count
@@ -57,11 +66,28 @@ class Execution(contextlib.ExitStack):
         self._stop, self._counting = threading.Event(), threading.Lock()
 
     def __enter__(self) -> "Execution":
-        check_fits(self.study, self.store.folder if self.store else None)
-        if self.store:
-            self.enter_context(self.store.writing(self.study.layout, self.provenance, self.process))
-        self._collector = Collector(self.study.layout)
+        self.enter_context(self._holding_store())
         return self
+
+    @contextlib.contextmanager
+    def _holding_store(self) -> Iterator[None]:
+        layout, store, has_company = self.study.layout, self.store, self.processes > 1
+        with hosts.sharing_errors(has_company), contextlib.ExitStack() as held:
+            check_fits(self.study, store.folder if store else None)
+            if store and has_company:  # before any of them writes its own idea of the sweep
+                agreement.require_same_sweep(layout, self.provenance)
+                check_folder(store.folder)
+                agreement.require_shared(store.folder, self.process)
+            if store:
+                held.enter_context(store.writing(layout, self.provenance, self.process))
+            self._collector = Collector(layout)
+            self._meet("has opened the store")
+            yield
+            self._meet("has finished the sweep")
+
+    def _meet(self, stage: str, facts: Facts | None = None) -> None:
+        if self.processes > 1:
+            TEAM.meet({"the stage": repr(stage)} | (facts or {}))
 
     def results(self) -> Results:
         """A view of all that has been computed so far."""
@@ -77,7 +103,9 @@ class Execution(contextlib.ExitStack):
 
         for block in self.store.blocks(skip=self._held) if self.store else ():
             self._keep(block)
-        if not any(collector.missing(key, runs) for key, runs in wanted.items()):
+        is_done = not any(collector.missing(key, runs) for key, runs in wanted.items())
+        self._meet("has read the store", {"the store": "complete" if is_done else "incomplete"})
+        if is_done:
             return
 
         # Planning as if this request had not begun gives every host, and a resumed command, the
@@ -89,13 +117,17 @@ class Execution(contextlib.ExitStack):
         workers = runner.workers if self.processes == 1 else WORKERS_PER_HOST * self.processes
         missing = {key: _gaps(runs, earlier[key]) for key, runs in wanted.items()}
         tasks = runner.plan(missing, workers)
+        tasks = list(filter(self._is_missing, tasks))
+        left = f"{len(tasks)} tasks with digest {digest([task.name for task in tasks])}"
+        self._meet("has planned", {"the work that the store lacks": left})
 
-        mine = [task for task in tasks[self.process :: self.processes] if self._is_missing(task)]
+        mine = tasks[self.process :: self.processes]
         lanes = sum(len(task.configurations) * len(task.runs) for task in mine)
         with progress_bar(lanes * layout.stops[-1], self.progress) as self._show:
             self._in_parallel(lambda task: self._run(task, request), mine)
+        self._meet("has done its share")
         for task in filter(self._is_missing, tasks):
-            self._wait_for(task)
+            self._fetch(task)
 
     def _is_missing(self, task: Task) -> bool:
         return any(self._collector.missing(key, task.runs) for key in task.configurations)
@@ -121,10 +153,17 @@ class Execution(contextlib.ExitStack):
         self._collector.add(block.task, block.table)
         self._held[block.task.name] = block.task, block.request
 
-    def _wait_for(self, task: Task) -> None:
-        """Another host has this task. If that host dies, JAX's runtime ends this process too."""
+    def _fetch(self, task: Task) -> None:
+        """Another host has saved this task."""
         assert self.store
+        deadline = time.monotonic() + SECONDS_TO_SEE_A_BLOCK
         while not (block := self.store.block(task)):
+            if time.monotonic() > deadline:
+                raise FileNotFoundError(
+                    f"another process saved a block in {self.store.folder} that process "
+                    f"{self.process} cannot read; use a file system that all the hosts share"
+                )
+            TEAM.check()
             time.sleep(0.2)
         self._keep(block)
 
@@ -151,6 +190,8 @@ class _Journal:
             self.saved_at = time.monotonic()
         if stopping:
             raise Stopped
+        if execution.processes > 1:
+            TEAM.check()
 
 
 def _gaps(runs: range, covered: list[range]) -> list[range]:
@@ -166,7 +207,7 @@ def _provenance(study: Study, processes: int, spec: str | None) -> dict[str, Any
     devices = jax.local_devices()
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {name: metadata.version(name) for name in ("sptsjax", "jax", "jaxlib")},
+        "versions": versions(),
         "device": devices[0].device_kind,
         "devices": len(devices),
         "processes": processes,

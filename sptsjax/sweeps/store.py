@@ -19,8 +19,9 @@ import numpy as np
 from sptsjax.engine.tasks import Table, Task
 from sptsjax.errors import InputError
 from sptsjax.files import remove_leftovers, write_atomically
+from sptsjax.sweeps.identity import Remake, in_words, seal, versions
 from sptsjax.sweeps.layout import Layout
-from sptsjax.sweeps.merging import Conflict, changed_lines, merge
+from sptsjax.sweeps.merging import CodeConflict, Conflict, changed_lines, merge
 
 FORMAT_VERSION = 1
 
@@ -37,8 +38,9 @@ class StoredBlock(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: str | Path, remake: Remake | None = None) -> None:
+        self.folder, self._remake = Path(folder), remake
+        self._layout: Layout | None = None  # the manifest's, once it is known
         self._manifest = self.folder / "manifest.json"
         self._blocks, self._checkpoints = self.folder / "blocks", self.folder / "checkpoints"
 
@@ -48,7 +50,8 @@ class Store:
         try:
             data = json.loads(self._manifest.read_bytes())
             if (version := data["format_version"]) == FORMAT_VERSION:
-                return Manifest(Layout.from_json(data["layout"]), data["provenance"])
+                self._layout = Layout.from_json(data["layout"])
+                return Manifest(self._layout, data["provenance"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self._manifest} is not a sweep's manifest ({error!r})") from None
         raise InputError(f"{self.folder} has format version {version}; upgrade sptsjax to open it")
@@ -69,13 +72,9 @@ class Store:
             return Manifest(layout, [])
         stored = self.read_manifest()
         try:
-            return stored._replace(layout=merge(stored.layout, layout))
+            return stored._replace(layout=merge(stored.layout, layout, self._remake))
         except Conflict as conflict:
-            edits = changed_lines(stored.provenance[-1].get("spec"), spec)
-            raise InputError(
-                f"{self.folder} holds another sweep: {conflict}{edits}. "
-                "Undo the change, or use another folder"
-            ) from None
+            raise InputError(f"{self.folder} {_refusal(conflict, stored, spec)}") from None
 
     @contextlib.contextmanager
     def writing(self, layout: Layout, provenance: dict[str, Any], process: int) -> Iterator[None]:
@@ -108,6 +107,7 @@ class Store:
         content = json.dumps(data).encode()
         if not self._manifest.exists() or self._manifest.read_bytes() != content:
             write_atomically(self._manifest, content)
+        self._layout = merged
         self._blocks.mkdir(exist_ok=True)
         self._checkpoints.mkdir(exist_ok=True)
 
@@ -132,19 +132,52 @@ class Store:
         if (arrays := _read(path)) is None or "request" not in arrays:
             return None
         task = Task(tuple(arrays.pop("configurations").tolist()), range(*arrays.pop("runs")))
+        if self._is_foreign(task, arrays):
+            return None
         return StoredBlock(task, str(arrays.pop("request")), arrays)
+
+    def _seal(self, task: Task) -> dict[str, str]:
+        return {"seal": seal(self._layout, task.configurations)} if self._layout else {}
+
+    def _is_foreign(self, task: Task, arrays: dict[str, np.ndarray]) -> bool:
+        """Whether a file came from another experiment's store, where it has the same name."""
+        found, expected = arrays.pop("seal", None), self._seal(task).get("seal")
+        return found is not None and expected is not None and str(found) != expected
 
     def save_block(self, block: StoredBlock) -> None:
         (configurations, runs), name = block.task, f"{block.task.name}.npz"
         header = {"configurations": configurations, "runs": [runs.start, runs.stop]}
-        _write(self._blocks / name, block.table | header | {"request": block.request})
+        about = {"request": block.request} | self._seal(block.task)
+        _write(self._blocks / name, block.table | header | about)
         (self._checkpoints / name).unlink(missing_ok=True)
 
     def checkpoint(self, task: Task) -> dict[str, np.ndarray] | None:
-        return _read(self._checkpoints / f"{task.name}.npz")
+        arrays = _read(self._checkpoints / f"{task.name}.npz")
+        return None if arrays is None or self._is_foreign(task, arrays) else arrays
 
     def save_checkpoint(self, task: Task, arrays: dict[str, Any]) -> None:
-        _write(self._checkpoints / f"{task.name}.npz", arrays)
+        _write(self._checkpoints / f"{task.name}.npz", arrays | self._seal(task))
+
+
+def _refusal(conflict: Conflict, stored: Manifest, spec: str | None) -> str:
+    """Where the versions differ they are named, since they may be the whole cause."""
+    then, now = in_words(stored.provenance[-1]["versions"]), in_words(versions())
+    if isinstance(conflict, CodeConflict):
+        then = conflict.stored.get("by", then)
+        if then != now or "by" not in conflict.stored:
+            return (
+                f"was written by {then}, and this is {now}. The two cannot be shown to compute "
+                f"{conflict.what} alike, so go on with the versions that wrote it, or use another "
+                "folder; sptsjax.load still opens this one"
+            )
+    edits = changed_lines(stored.provenance[-1].get("spec"), spec)
+    remedy = "Undo the change, or use another folder"
+    if then != now:
+        remedy = (
+            f"It was written by {then}, and this is {now}, which may be the cause. Go back to the "
+            "stored sweep and its versions, or use another folder"
+        )
+    return f"holds another sweep: {conflict}{edits}. {remedy}"
 
 
 def _write(path: Path, arrays: dict[str, Any]) -> None:

@@ -1,0 +1,76 @@
+"""What several hosts must have in common before they share a sweep."""
+
+import json
+import os
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from sptsjax.errors import InputError
+from sptsjax.sweeps.description import digest
+from sptsjax.sweeps.identity import in_words
+from sptsjax.sweeps.layout import Layout
+from sptsjax.sweeps.merging import fixed_fields
+from sptsjax.sweeps.team import TEAM, Facts
+
+LONGEST_FACT = 200  # characters
+SECONDS_TO_SEE_A_MARKER = 3.0
+
+
+def require_same_sweep(layout: Layout, provenance: dict[str, Any]) -> None:
+    """The facts are in order of cause and effect, since the first that differs is reported."""
+    tuning = provenance.get("tuning")
+    facts = {
+        "the software": in_words(provenance["versions"]),
+        "SPTSJAX_FORM": os.environ.get("SPTSJAX_FORM", "auto"),
+        "tuning": {key: x for key, x in tuning.items() if key != "grids"} if tuning else "off",
+        **layout.settings,
+        "runs": layout.runs,
+        "the list of policies": list(layout.policies),
+    }
+    for name, entry in layout.policies.items():
+        configurations = [layout.configurations[key] for key, _ in entry.points]
+        facts[f"the grid of policy {name!r}"] = entry.coordinates()
+        for part, where, code in (
+            ("environment", "the environment", "environment_code"),
+            ("policy", f"policy {name!r}", "code"),
+        ):
+            fields = [each[part] for each in configurations]
+            facts |= {f"{field} of {where}": x for field, x in fixed_fields(fields).items()}
+            facts[f"the digest of the fields of {where}"] = digest(fields)
+            facts[f"the digest of the code of {where}"] = digest([x[code] for x in configurations])
+    TEAM.meet(_shortened(facts))
+
+
+def require_shared(folder: Path, process: int) -> None:
+    """Process 0 leaves a file for the others to find. Equal paths would prove nothing."""
+    marker = folder.absolute() / f".{uuid.uuid4().hex}.marker"
+    try:
+        if process == 0:
+            folder.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+        theirs = Path(TEAM.meet(news=str(marker)))
+        deadline = time.monotonic() + SECONDS_TO_SEE_A_MARKER
+        while not (folder / theirs.name).exists():
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"the folder {folder.absolute()} of process {process} is not the folder "
+                    f"{theirs.parent} of process 0; give every process the same --out or store, "
+                    "on a file system that all the hosts share"
+                )
+            time.sleep(0.2)
+        TEAM.meet()
+    finally:
+        if marker.exists():
+            marker.unlink()
+
+
+def _shortened(facts: dict[str, Any]) -> Facts:
+    texts = {
+        name: json.dumps(x) if isinstance(x, dict | list) else str(x) for name, x in facts.items()
+    }
+    return {
+        name: text if len(text) <= LONGEST_FACT else f"{text[:LONGEST_FACT]}... ({digest(text)})"
+        for name, text in texts.items()
+    }
