@@ -204,3 +204,78 @@ def test_only_a_fault_in_the_users_code_is_bad_input(sweep, tmp_path, monkeypatc
     monkeypatch.setattr("sptsjax.environments.presets.KIM_PAIK_MU", None)
     with pytest.raises(TypeError, match="has no len"):
         sweep(SPEC.replace("semiparametric-ts", "faulty:Sound"), "--dry-run")
+
+
+OWN = """
+runs = 16
+horizon = 5
+
+[environment]
+type = "custom"
+mu = [1.0]
+contexts = { type = "fixed", rows = [[0.0], [1.0]] }
+%s
+
+[policies.p]
+type = "%s"
+%s
+"""
+FRAGILE = """
+import jax, jax.numpy as jnp, sptsjax as sx
+
+class Fragile(sx.Uniform):
+    risk: float = 0.0
+
+    def choose(self, key, state, contexts, available):
+        fails = jax.random.uniform(jax.random.fold_in(key, 1)) < self.risk
+        return sx.Decision(jnp.where(fails, -1, 0), jnp.array([1.0, 0.0]))
+"""
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield (tmp_path / "own.py").write_text
+    sys.modules.pop("own", None)
+
+
+@pytest.mark.parametrize(
+    ("lines", "status", "cause"),
+    [
+        ("risk = [0.0, 1.0]", 3, "error: 16 runs failed, of 32"),
+        ("risk = [0.0, 1.0]\n[tuning]", 0, "warning: 16 runs failed"),
+        ("risk = [0.0, 0.99, 1.0]\n[tuning]", 3, "error: 32 tuning runs failed, of 48"),
+        ("risk = [0.99, 1.0]\n[tuning]", 3, "error: 16 fresh runs failed, of 16"),
+    ],
+)
+@pytest.mark.filterwarnings("always:.*runs failed")
+def test_failed_runs_fail_the_command_and_are_counted(
+    sweep, module, tmp_path, lines, status, cause
+):
+    module(FRAGILE)
+    found, printed = sweep(OWN % ("", "own:Fragile", lines), "--out", "out", "--export", "all.csv")
+    assert (found, cause in printed, (tmp_path / "all.csv").exists()) == (status, True, True)
+    summary = pd.read_csv(tmp_path / "out/summary.csv")
+    assert summary["failed_runs"].tolist() == [16 * (risk > 0) for risk in summary["risk"]]
+
+
+@pytest.mark.parametrize(
+    ("code", "part", "message"),
+    [
+        ("Own(sx.Uniform):\n def choose(self, key, state): 0", "", "line 3: Own.choose must take"),
+        ("Own(sx.Uniform):\n def learn(self, a, b, c, d, e): 0", "", "decision, reward)"),
+        ("Own(sx.Uniform):\n def start(self): 0", "", "(self, dim)"),
+        ("Own(sx.Uniform):\n def validate(): 0", "", "Own.validate must take"),
+        ("Own(sx.Uniform):\n estimate = None", "", "Own.estimate must be a method"),
+        ("Own(sx.Policy):\n pass", "", "Own has no method choose"),
+        ("Own(sx.Component):\n def __call__(self, t): 0", "confounder", "(self, key, situation)"),
+        ("Own:\n def __call__(self, key, mean, sd): 0", "noise", "(self, key, mean)"),
+        ("_:\n pass\ndef Own(t): 0", "confounder", "must take the arguments (key, situation)"),
+    ],
+)
+def test_a_wrong_signature_is_bad_input(sweep, module, code, part, message):
+    module(f"import sptsjax as sx\nclass {code}\n")
+    spec = OWN % ((f'{part} = "own:Own"', "uniform", "") if part else ("", "own:Own", ""))
+    status, printed = sweep(spec, "--out", "out")
+    assert status == 2
+    assert message in printed

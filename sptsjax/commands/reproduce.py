@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="(default: %(default)s)")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
+    from sptsjax.commands import failures
     from sptsjax.paper import experiment
     from sptsjax.paper.figures import write_figures
     from sptsjax.paper.published import compare_with_published
@@ -49,6 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     if runs < FEWEST_RUNS_TO_COMPARE:
         print(f"That range is itself uncertain with fewer than {FEWEST_RUNS_TO_COMPARE} runs.")
     print(f"The figures and tables are in {folder}; start with {folder / 'regret.png'}")
+    return failures.exit_status(failures.of_tuning(tuning))
 
 
 def _as_text(medians: Any) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,13 @@ from sptsjax.errors import InputError
 
 if TYPE_CHECKING:
     from sptsjax.specs import Spec
+    from sptsjax.sweeps.results import Results
 
 LONGEST_TABLE = 24  # rows; a longer summary shows only the best of each policy
+
+Outcome = tuple[
+    "Results", str | None
+]  # and a sentence on the failed runs, if they fail the command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,40 +38,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="share the sweep among the processes that srun or mpirun started",
     )
-    add("--coordinator", metavar="HOST:PORT", help="without a launcher: where process 0 listens")
-    add("--processes", type=int, metavar="N", help="with --coordinator: how many there are")
-    add("--process", type=int, metavar="I", help="with --coordinator: which this is, from 0")
+    add("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    add("--processes", type=int, metavar="N", help="without a launcher: how many there are")
+    add("--process", type=int, metavar="I", help="without a launcher: which this is, from 0")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     place = arguments.coordinator, arguments.processes, arguments.process
-    if arguments.out is None and not arguments.dry_run:
-        raise InputError("name a folder for the results with --out DIR, or add --dry-run")
     if place != (None, None, None) and not arguments.distributed:
         raise InputError("--coordinator, --processes and --process need --distributed")
 
+    from sptsjax.commands.failures import exit_status
     from sptsjax.specs import read_spec
     from sptsjax.specs.imports import blaming_users_code
     from sptsjax.sweeps import hosts
     from sptsjax.sweeps.export import check_target
 
-    for path in arguments.export:
-        check_target(path)
-    # Hosts must join before a user's module can start JAX.
+    # Hosts join before a user's module can start JAX, and before any check that one alone may fail.
     joins = arguments.distributed and not arguments.dry_run
     together = hosts.joined(*place) if joins else contextlib.nullcontext(0)
     with together as process, blaming_users_code():
+        if arguments.out is None and not arguments.dry_run:
+            raise InputError("name a folder for the results with --out DIR, or add --dry-run")
+        for path in arguments.export:
+            check_target(path)
         spec = read_spec(arguments.spec)
         _refuse_overwriting(spec, arguments.out, arguments.export)
         _refuse_if_too_large(spec)
         if arguments.dry_run:
             _estimate(spec, arguments.out)
-            return
+            return 0
         compute = _sweep if spec.tuning is None else _tune
-        results = compute(spec, arguments.out, arguments.distributed, is_first=process == 0)
+        results, failure = compute(spec, arguments.out, arguments.distributed, process == 0)
         for path in arguments.export if process == 0 else ():
             results.export(path)
             print(f"Wrote {path}")
+    return exit_status(failure)
 
 
 def _refuse_overwriting(spec: "Spec", folder: Path | None, exports: list[Path]) -> None:
@@ -96,6 +104,7 @@ def _refuse_if_too_large(spec: "Spec") -> None:
 def _estimate(spec: "Spec", folder: Path | None) -> None:
     from sptsjax.sweeps import resources
     from sptsjax.sweeps.grids import as_grid
+    from sptsjax.sweeps.identity import identified, remaker
     from sptsjax.sweeps.store import Store
     from sptsjax.sweeps.study import make_study
 
@@ -117,32 +126,41 @@ def _estimate(spec: "Spec", folder: Path | None) -> None:
     print(f"memory          about {resources.size(needed.memory)}")
     print(f"disk            about {resources.size(needed.disk)}")
     if folder is not None:
-        Store(folder).merged_with(study.layout, spec.text)
+        store = Store(folder, remaker(spec.policies, spec.env, study.layout))
+        store.merged_with(identified(study).layout, spec.text)
     resources.check_fits(study, folder)
 
 
-def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Any:
-    from sptsjax.sweeps.api import warn_of_failures
+def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Outcome:
+    from sptsjax.commands import failures
+    from sptsjax.sweeps.api import describe_failures
     from sptsjax.sweeps.execution import Execution
     from sptsjax.sweeps.export import write_csv
     from sptsjax.sweeps.study import make_study
 
     study = make_study(spec.policies, spec.env, **spec.options)
-    with Execution(study, folder, distributed=distributed, spec=spec.text) as execution:
+    grids = spec.policies, spec.env
+    with Execution(
+        study, folder, distributed=distributed, spec=spec.text, grids=grids
+    ) as execution:
         execution.compute()
         results = execution.results()
         if is_first:
-            summary = warn_of_failures(results).summary()
+            summary = failures.summary(results)
+            if scarcity := results.scarcity():
+                warnings.warn(scarcity, RuntimeWarning, stacklevel=1)
             if any("tuning" in command for command in results.provenance):
                 (folder / "ranking.csv").unlink(missing_ok=True)  # it is of an earlier spec
             write_csv(summary, folder / "summary.csv")
             _show_summary(summary, results)
     rounds = f"{execution.rounds_computed:,} of {study.layout.rounds():,} rounds"
     print(f"Computed {rounds}. The results are in {folder / 'summary.csv'}")
-    return results
+    return results, describe_failures(results)
 
 
-def _tune(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Any:
+def _tune(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Outcome:
+    from sptsjax.commands import failures
+    from sptsjax.sweeps.export import write_csv
     from sptsjax.tuning.search import tune
 
     options = spec.options | (spec.tuning or {})
@@ -150,18 +168,21 @@ def _tune(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Any:
         spec.policies, spec.env, store=folder, distributed=distributed, spec=spec.text, **options
     )
     if is_first:
-        tuning.write(folder)
+        write_csv(tuning.ranking(), folder / "ranking.csv")
+        write_csv(failures.tuned_summary(tuning), folder / "summary.csv")
         _show(f"Final {tuning.results.metric.label}, on fresh runs:", tuning.ranking())
         for caution in tuning.cautions():
             print(caution)
         print(f"The ranking is in {folder / 'ranking.csv'}")
-    return tuning.results
+    return tuning.results, failures.of_tuning(tuning)
 
 
 def _show_summary(summary: Any, results: Any) -> None:
     title = f"Final {results.metric.label}"
     if len(summary) > LONGEST_TABLE:
         ranked = summary.sort_values("mean", ascending=results.metric.lower_is_better)
+        if "failed_runs" in ranked:  # a mean without the failed runs flatters
+            ranked = ranked.sort_values("failed_runs", kind="stable")
         best = ranked.drop_duplicates(["policy", *results.layout.environment_fields]).sort_index()
         if len(best) < len(summary):
             title += " at each policy's best values (chosen on these same runs, so flattering)"
