@@ -47,6 +47,7 @@ def read_grid(
     with located(f"[{where}]"):
         recipe = reader.component(table, types, "")
         check_size(math.prod(map(len, reader.axes.values())))
+    checked: set[type] = set()
 
     def build(**labels: Any) -> Any:
         with located(f"[{where}]"):
@@ -56,7 +57,9 @@ def read_grid(
                     f"a policy must be an instance of sptsjax.Policy, and {table['type']} "
                     f"gives {type(made).__name__}"
                 )
-            check_methods(type(made))
+            if type(made) not in checked:  # a function may have made it
+                check_methods(type(made))
+                checked.add(type(made))
             for name in PARTS if isinstance(made, Environment) else ():
                 if callable(part := getattr(made, name)):
                     check_part(name, part)

@@ -1,6 +1,5 @@
 """Whether a user's methods and functions take the arguments that a sweep will pass."""
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +16,6 @@ PART_ARGUMENTS = {
 }
 
 
-@functools.cache
 def check_methods(kind: type[Component]) -> None:
     """Each method that replaces one of this package's must take that one's arguments."""
     ours = [base for base in kind.__mro__ if base.__module__.startswith("sptsjax.")]
