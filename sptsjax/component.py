@@ -53,7 +53,7 @@ class Component:
     @classmethod
     def fields(cls) -> dict[str, str]:
         """Each field's name and the text of its annotation."""
-        return dict(_annotations(cls))
+        return dict(_annotations(cls))  # type: ignore[arg-type]
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with new values. A dotted name, such as "noise.sd", reaches a part."""

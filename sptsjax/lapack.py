@@ -8,14 +8,16 @@ matrix hands over nothing, so a guarded function makes only those, however it is
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 CAN_DEADLOCK = jax.__version_info__ < (0, 12)
 ROUTINES = """
@@ -24,7 +26,8 @@ ROUTINES = """
 """.split()  # noqa: SIM905
 
 
-class Routine(NamedTuple):
+@dataclass(frozen=True)
+class Routine:
     """One of JAX's linear algebra primitives, with its parameters."""
 
     primitive: Primitive

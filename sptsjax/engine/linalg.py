@@ -1,6 +1,7 @@
 """Scalar rules for products, factorisations and solves."""
 
 import functools
+import itertools
 import operator
 from typing import Any
 
@@ -38,7 +39,7 @@ def cholesky(matrix: Cells, **_: Any) -> Cells:
         scale.graph.reciprocals[lower[j, j]] = scale
     # A pivot that is not positive spoils every later one. JAX then makes the whole triangle NaN.
     failed, nan = scale.apply("is_finite").apply("not"), scale.like(np.nan)
-    for i, j in zip(*np.tril_indices(len(matrix))):
+    for j, i in itertools.combinations_with_replacement(range(len(matrix)), 2):
         sound, lower[i, j] = lower[i, j], failed.where(nan, lower[i, j])
         if i == j:  # so that solves need no division
             scale.graph.reciprocals[lower[j, j]] = failed.where(nan, scale.graph.reciprocal(sound))

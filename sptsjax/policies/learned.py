@@ -112,7 +112,7 @@ def _try_one_round(optimizer: Optimizer) -> None:
             f"{checks.hint(optimizer, dir(optax))}"
         )
 
-    def one_round(x: Array) -> tuple[Array, Memory]:
+    def one_round(x: Any) -> tuple[Array, Memory]:
         baseline = LearnedBaseline(optimizer, x)
         return baseline.step(baseline.start(1), Outcome(jnp.int32(1), x[None], x[None], x, x[None]))
 
