@@ -69,12 +69,6 @@ def test_weights_follow_the_position():
         sx.evaluate(sx.Log(LOG, position=""), target)
 
 
-def test_an_arm_that_is_offered_and_never_shown_is_named():
-    arms = pd.DataFrame({"arm": ["a", "b", "c", "Total"]})
-    with pytest.warns(UserWarning, match="never shows 1 of its arms, such as 'Total'"):
-        sx.Log(pd.concat([LOG] * 25), arms=arms)
-
-
 @pytest.mark.parametrize("events", [5000, 100_000])  # single rows, and groups of them
 def test_the_interval_has_the_width_that_the_variance_implies(events):
     random, logging, rates = np.random.default_rng(0), np.array([0.7, 0.2, 0.1]), [0.1, 0.3, 0.5]

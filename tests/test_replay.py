@@ -133,8 +133,9 @@ def simulated():
 @pytest.mark.parametrize("logging", [(0.25, 0.25, 0.25, 0.25), (0.1, 0.1, 0.1, 0.7)])
 def test_replay_agrees_with_direct_simulation(simulated, logging):
     # One run on each of many logs, since runs on one log share its luck.
-    def replayed(seed, **changes):
-        log = sx.Log.from_arrays(**logged(1000, logging, seed) | changes)
+    def replayed(seed, floor=None):
+        log = sx.Log.from_arrays(**logged(1000, logging, seed))
+        log.read().floor = floor or log.read().floor
         return first_sixty(log, seed)
 
     def first_sixty(log, seed):
@@ -152,7 +153,7 @@ def test_replay_agrees_with_direct_simulation(simulated, logging):
 
     assert abs(z_score([replayed(seed) for seed in range(300)])) < 3
     if logging[0] != 0.25:  # the test has the power to see the bias of bare matching
-        assert abs(z_score([replayed(seed, propensity="uniform") for seed in range(100)])) > 5
+        assert abs(z_score([replayed(seed, floor=1.0) for seed in range(100)])) > 5
 
 
 class NoJournal:
@@ -177,7 +178,8 @@ class Always(sx.Policy):
 
 def clicks(rewards, arm=(0, 1), **options):
     shown = np.resize(arm, len(rewards))
-    return sx.Log.from_arrays(np.eye(3), shown, rewards, propensity="uniform", **options)
+    propensity = np.full(len(shown), 0.4999)  # which leaves arm 2 too rare to be shown
+    return sx.Log.from_arrays(np.eye(3), shown, rewards, propensity=propensity, **options)
 
 
 def test_the_summary_gives_matches_an_interval_and_the_lift():

@@ -8,7 +8,7 @@ import numpy as np
 from sptsjax import checks
 from sptsjax.errors import InputError
 from sptsjax.logs.events import EMPTY, Events, Reader
-from sptsjax.logs.rows import LARGEST
+from sptsjax.logs.rows import LARGEST, PROBABILITY
 
 NUMBERS_PER_BATCH = 2**20
 EVENTS_PER_BATCH = 16_384
@@ -16,6 +16,8 @@ EVENTS_PER_BATCH = 16_384
 
 class ArrayReader(Reader):
     """`Log.from_arrays` describes the arguments. Those that may be None come in `optional`."""
+
+    how_to_give_pools = "mark each event's arms in available"
 
     def __init__(self, contexts: Any, arm: Any, reward: Any, **optional: Any) -> None:
         super().__init__()
@@ -33,6 +35,7 @@ class ArrayReader(Reader):
         }
         self.arrays = {name: _numbers(name, values) for name, values in given.items()}
         self.has_positions = "position" in given
+        self.lists_arms, self.is_uniform, self.control = True, "propensity" not in given, "0"
         for name, values in self.arrays.items():
             width = {"available": (self.slots,), "user": np.atleast_1d(values).shape[-1:]}
             if values.shape != (shape := (self.count, *width.get(name, ()))):
@@ -47,7 +50,7 @@ class ArrayReader(Reader):
     def _events(self, start: int, stop: int) -> Events:
         def require(good: np.ndarray, message: str) -> None:
             if not good.all():
-                raise InputError(f"event {start + np.argwhere(~good)[0, 0]}: {message}")
+                raise InputError(f"{self.place(start + int(np.argwhere(~good)[0, 0]))}: {message}")
 
         part = {name: values[start:stop].astype(float) for name, values in self.arrays.items()}
         for name, values in part.items():
@@ -63,7 +66,7 @@ class ArrayReader(Reader):
         features = np.where(available[..., None], contexts, 0.0)
         require(abs(features) < LARGEST, "contexts is missing or not finite")
         propensity = part.get("propensity", 1 / available.sum(1)[pool])
-        require((propensity > 0) & (propensity <= 1), "propensity must be above 0 and at most 1")
+        require((propensity > 0) & (propensity <= 1), f"propensity {PROBABILITY}")
         user, position = part.get("user", ones[:, None]), part.get("position", ones)
         members = np.where(available, slots, EMPTY)
         return Events(user, pool, shown, part["reward"], propensity, position, members, features)

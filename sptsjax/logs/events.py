@@ -35,10 +35,23 @@ class Events(NamedTuple):
 class Reader:
     """One pass over a log. What depends on the whole log waits for `complete` and `encode`."""
 
+    states_propensities = True  # if not, the format fixes them, and there is no claim to check
+    how_to_give_pools = "list each row's arms in a column named pool"
+    how_to_name_control = 'name it with the log\'s option control, as in control = "none"'
+
     def __init__(self) -> None:
         self.codes: dict[str, int] = {}  # of the arms, by the name that the log gives them
         self.dropped: Counter[str] = Counter()  # what was left out, by reason
         self.has_positions = False
+        self.has_pools = False
+        self.lists_arms = False  # whether the user gave the arms, or only the rows name them
+        self.is_uniform = False
+        self.control: str | None = None  # the "do nothing" arm, which has slot 0
+        self.first_named: dict[str, str] = {}  # the place where each arm first appears
+
+    def place(self, event: int) -> str:
+        """Where the user can find an event, counted from 0."""
+        return f"event {event}"
 
     def code(self, name: str) -> int:
         return self.codes.setdefault(name, len(self.codes))

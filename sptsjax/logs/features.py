@@ -1,11 +1,13 @@
 """Columns as features: a number as it is, and a category as one indicator for each level."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from sptsjax import checks
 from sptsjax.errors import InputError
+from sptsjax.logs.names import find_slip, level_name
 from sptsjax.logs.rows import Rows
 from sptsjax.logs.sheets import column_key
 
@@ -16,6 +18,8 @@ class Encoder:
     def __init__(self, columns: Sequence[str], categories: Collection[str]) -> None:
         self.columns, self.categories = list(columns), set(map(column_key, categories))
         self.levels: dict[str, dict[str, int] | None] = {}  # None for a number
+        self._counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self._first_named: dict[tuple[str, str], str] = {}
 
     def read(self, rows: Rows) -> np.ndarray:
         """One number for each row and column: the value, or the level's code."""
@@ -29,8 +33,12 @@ class Encoder:
                 target[:] = rows.numbers(column, remedy=remedy)
                 continue
             names, which = rows.names(column, required=False)
-            # R writes TRUE, pandas True and Parquet true.
-            names = [x.lower() if x.lower() in ("true", "false") else x for x in names]
+            names = list(map(level_name, names))
+            if not levels.keys() >= set(names):
+                for name, place in zip(names, rows.first_places(which)):
+                    self._first_named.setdefault((column, name), place)
+            for name, count in zip(names, np.bincount(which).tolist()):
+                self._counts[column][name] += count
             target[:] = np.array([levels.setdefault(name, len(levels)) for name in names])[which]
             if len(levels) > checks.MAX_DIM:
                 raise InputError(
@@ -38,6 +46,16 @@ class Encoder:
                     f"{checks.MAX_DIM} levels; group them, or leave the column out"
                 )
         return values
+
+    def check_spelling(self) -> None:
+        """The levels of a column that is listed in `categories` are taken as they are."""
+        for column, counts in self._counts.items():
+            if column_key(column) not in self.categories and (slip := find_slip(counts, counts)):
+                raise InputError(
+                    f"{self._first_named[column, slip[0]]}: {column} is {slip[0]!r}, which looks "
+                    f"like a misspelling of {slip[1]!r}; spell it one way, or, if they are two "
+                    f"levels, list {column} in categories"
+                )
 
     def expand(self, values: np.ndarray) -> np.ndarray:
         parts = [values[..., :0]]

@@ -43,6 +43,9 @@ class Batch(NamedTuple):
 
 
 class R6AReader(Reader):
+    states_propensities = False
+    how_to_name_control = "an R6A log has no such arm, so leave this policy out"
+
     def __init__(self, files: list[Path], outer: bool) -> None:
         super().__init__()
         self.files, self.outer = files, outer

@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from sptsjax.errors import InputError
-from sptsjax.logs.events import EMPTY, Events, Reader
-
-SURE_TO_BE_SHOWN = 15  # an arm that is due this many times is missed once in three million logs
+from sptsjax.logs.contradictions import Judge
+from sptsjax.logs.events import Events, Reader
+from sptsjax.logs.floor import check_floor, replay_floor
+from sptsjax.logs.tally import Tally
 
 
 class Recording:
@@ -23,10 +24,10 @@ class Recording:
 
     events        how many there are
     slots         the size of the largest pool
-    floor         the smallest propensity
+    floor         the smallest propensity, but for a few stray rows that may lie under it
     binary        whether every reward is 0 or 1
     digest        of all that replay depends on
-    never_shown   the arms that are on offer so often that their propensity must be zero
+    never_shown   the arms that are often on offer, but too rare to have been shown
     """
 
     def __init__(self, reader: Reader, name: str) -> None:
@@ -44,20 +45,28 @@ class Recording:
 
         self.slots, self.floor, self.binary = 0, 1.0, True
         digest = hashlib.sha256(repr((reader.codes, reader.encoding())).encode())
-        offered, shown = np.zeros((2, len(reader.codes)))
+        self._tally = Tally(len(reader.codes), reader.has_positions)
         for events in self.batches():
-            pools, slots = np.nonzero(events.members != EMPTY)
-            uses = np.bincount(events.pool, minlength=len(events.members))
-            offered += np.bincount(events.members[pools, slots], uses[pools], len(offered))
-            shown[events.members[events.pool, events.shown]] = 1
+            if reader.states_propensities:
+                self._tally.add(events)
             self.slots = max(self.slots, events.members.shape[1])
             self.floor = min(self.floor, float(events.propensity.min()))
             self.binary &= bool(((events.reward == 0) | (events.reward == 1)).all())
             for array in events:
                 digest.update(repr(array.shape).encode() + array.tobytes())
         self.digest = digest.hexdigest()[:16]
-        missed = (shown == 0) & (offered * self.floor > SURE_TO_BE_SHOWN)
-        self.never_shown = list(itertools.compress(reader.codes, missed))
+        self.never_shown: list[str] = []
+        if reader.states_propensities:
+            judge = Judge(self._tally, reader, self.batches)
+            judge.check()
+            self.never_shown = judge.never_shown()
+            self.floor = replay_floor(self._tally)
+
+    def check_replayable(self) -> None:
+        """Refuse what misleads replay and not `evaluate`: sorted rows, or a starving floor."""
+        if self.reader.states_propensities:
+            Judge(self._tally, self.reader, self.batches).check_order()
+            check_floor(self.floor, self._tally, self.reader)
 
     def batches(self, start: int = 0, stop: float = math.inf) -> Iterator[Events]:
         """Events `start` to `stop`, counted from 0. Several threads may read at once."""
@@ -79,7 +88,7 @@ class Recording:
         """The self-normalised estimate of uniform play's reward on the first `stop` events."""
         sums = np.zeros(2)
         for events in self.batches(0, stop):
-            weights = 1 / (events.pool_sizes() * events.propensity)
+            weights = 1 / (events.pool_sizes() * np.maximum(events.propensity, self.floor))
             sums += (weights * events.reward).sum(), weights.sum()
         return float(f"{sums[0] / sums[1]:.12g}")  # the last digits vary with the machine
 

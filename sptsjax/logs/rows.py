@@ -1,6 +1,6 @@
 """A batch of a table's rows, as checked numbers and names. A fault is reported with its line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sptsjax.errors import InputError
+from sptsjax.logs import pools
+from sptsjax.logs.names import plain_name
 
 MISSING = pa.array(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"])
 LARGEST = 3.4e38  # in float32
+PROBABILITY = "must be above 0 and at most 1"
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # Also 1,5 and 1 234 and 5% and $5: these must be refused as numbers, not taken as categories.
@@ -32,8 +35,9 @@ class Rows(NamedTuple):
     def text(self, column: str) -> pa.Array:
         values = self.columns[column]
         try:
-            if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
-                values = pc.binary_join(values.cast(pa.list_(pa.string())), "|")
+            if isinstance(values.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+                items = pc.binary_join(values.cast(pa.list_(pa.string())), pools.ITEM)
+                values = pc.binary_join_element_wise("", items, pools.ITEM)
             return pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null(""))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             is_bytes = values.type == pa.binary()
@@ -43,11 +47,36 @@ class Rows(NamedTuple):
 
     def names(self, column: str, required: bool = True) -> tuple[list[str], np.ndarray]:
         """The column's distinct values, and which of them each row has."""
+        texts, which = self._distinct(column)
+        places: dict[str, int] = {}
+        spelt = (plain_name(text.replace(pools.ITEM, " ")) for text in texts)
+        which = np.array([places.setdefault(name, len(places)) for name in spelt])[which]
+        if required and "" in places:
+            self.refuse(which == places[""], lambda _: f"{column} is missing")
+        return list(places), which
+
+    def pools(self, column: str, arms: Container[str]) -> tuple[list[list[str]], np.ndarray]:
+        """The column's distinct lists of arms, and which of them each row has."""
+        texts, which = self._distinct(column)
+        lists = [pools.listed(text, arms) for text in texts]
+        self.refuse(
+            np.array([not names for names in lists])[which],
+            lambda _: f"{column} is missing; list the arms on offer, or drop the row",
+        )
+        self.refuse(
+            np.array(["..." in names for names in lists])[which],
+            lambda _: f"{column} was cut short with '...' when saved; save lists, not arrays",
+        )
+        return lists, which
+
+    def first_places(self, which: np.ndarray) -> list[str]:
+        """Where each of the distinct values first appears."""
+        firsts = np.unique(which, return_index=True)[1]
+        return [f"{self.place} {line}" for line in self.lines[firsts]]
+
+    def _distinct(self, column: str) -> tuple[list[str], np.ndarray]:
         encoded = self.text(column).dictionary_encode()
-        names, which = encoded.dictionary.tolist(), encoded.indices.to_numpy()
-        if required and "" in names:
-            self.refuse(which == names.index(""), lambda _: f"{column} is missing")
-        return list(map(plain_name, names)), which
+        return encoded.dictionary.tolist(), encoded.indices.to_numpy()
 
     def numbers(self, column: str, role: str = "", remedy: str = "") -> np.ndarray:
         label = f"the {role} ({column})" if role and role != column else column
@@ -86,12 +115,6 @@ class Rows(NamedTuple):
             lambda row: f"{label} must be a plain number like 0.25, not '{typed[row]}'{remedy}",
         )
         return pc.if_else(missing, "nan", text).cast(pa.float64())
-
-
-def plain_name(name: str) -> str:
-    """Arm 7 is still arm 7 after a program has saved its column as floats."""
-    whole, point, zeros = name.partition(".")
-    return whole if point and whole.isdecimal() and not zeros.strip("0") else name
 
 
 def _mask(flags: pa.Array) -> np.ndarray:

@@ -5,7 +5,7 @@ import io
 import itertools
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from pyarrow import parquet
 
 from sptsjax import checks
 from sptsjax.errors import InputError
-from sptsjax.logs import gzipped
+from sptsjax.logs import gzipped, pools
 from sptsjax.logs.rows import Rows
 
 ROWS_PER_BATCH = 16_384
@@ -169,9 +169,15 @@ class Sheet:
 def _as_arrow(series: Any) -> pa.Array:
     try:
         values = pa.array(series, from_pandas=True)
-    except pa.ArrowException:  # numbers and text in one column
-        values = pa.array(series.astype("string"), from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # mixed types, or a collection that Arrow lacks
+        values = pa.array(series.map(_as_text, na_action="ignore"), pa.string(), from_pandas=True)
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _as_text(cell: object) -> str:
+    if isinstance(cell, Iterable) and not isinstance(cell, str | bytes):
+        return "".join(f"{pools.ITEM}{item}" for item in cell)
+    return str(cell)
 
 
 def _filled(batch: pa.RecordBatch, likely: list[str]) -> np.ndarray:

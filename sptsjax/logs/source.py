@@ -3,17 +3,19 @@
 import functools
 import glob
 import os
-import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from sptsjax import checks
 from sptsjax.errors import InputError
 from sptsjax.logs import table
 from sptsjax.logs.arrays import ArrayReader
 from sptsjax.logs.events import Reader
+from sptsjax.logs.names import natural, plain_name
 from sptsjax.logs.r6a import R6AReader
 from sptsjax.logs.recording import Recording
 from sptsjax.logs.sheets import column_key
@@ -21,8 +23,8 @@ from sptsjax.logs.sheets import column_key
 _LISTS = ("user_features", "arm_features", "categories")
 OPTIONS = {
     "r6a": ("context",),
-    "obd": ("context", "arms", *_LISTS),
-    "table": ("context", "arms", *table.Columns._fields),
+    "obd": ("context", "arms", "control", *_LISTS),
+    "table": ("context", "arms", "control", *table.Columns._fields),
 }
 
 
@@ -32,7 +34,7 @@ class Log:
     format:         "r6a", "obd", or "table" for your own CSV, Parquet or DataFrame
     context:        "arm" for the arm's features, or "outer" for their outer product with the user's
 
-    A table's options name its columns, and "obd" takes the last four:
+    A table's options name its columns, and "obd" takes the last five:
 
     arm, reward:    "arm" and "reward" by default
     propensity:     the probability that the arm shown had, or "uniform" if all had the same
@@ -43,6 +45,7 @@ class Log:
     arm_features:   columns of `arms` (by default all), or else of the log; with none, indicators
     user_features:  columns of the log
     categories:     feature columns that hold numbers, but are labels
+    control:        the name of the "do nothing" arm, which policies find in slot 0
     """
 
     def __init__(self, files: Any, format: str = "table", **options: Any) -> None:
@@ -58,7 +61,8 @@ class Log:
             reader: Any = functools.partial(R6AReader, sources, outer)
         else:
             arms = [_arms(options.get("arms"), source, format) for source in sources]
-            reader = functools.partial(table.TableReader, sources, arms, _columns(format, options))
+            columns, control = _columns(format, options), options.get("control")
+            reader = functools.partial(table.TableReader, sources, arms, columns, control)
         self._open(format, reader, sources, arms)
 
     @classmethod
@@ -76,7 +80,7 @@ class Log:
         """A log of n events.
 
         contexts:    (n, arms, dim), or (arms, dim) if they never change
-        arm, reward: (n,): the arm shown, counted from 0, and its reward
+        arm, reward: (n,): the arm shown, counted from 0, and its reward; arm 0 is the control arm
         propensity:  (n,): the probability that it had, or "uniform"
         available:   (n, arms) of bool: the arms on offer
         user:        (n, features): policies see the outer product of this and `contexts`
@@ -114,8 +118,8 @@ class Log:
             if unshown := self._recording.never_shown:
                 warnings.warn(
                     f"the log offers but never shows {len(unshown):,} of its arms, such as "
-                    f"{unshown[0]!r}. It says nothing of a policy that plays them, uniform play "
-                    "included; take them out of the pools, or out of the table of arms",
+                    f"{unshown[0]!r}. The propensities allow for an arm that rare, but the log "
+                    "says nothing of a policy that plays it, uniform play included",
                     stacklevel=2,
                 )
         return self._recording
@@ -151,6 +155,10 @@ class Log:
 def _option(key: str, value: Any) -> Any:
     if key == "context":
         checks.choice(key, value, ["arm", "outer"])
+    elif key == "control":
+        if not np.isscalar(value):
+            raise InputError(f"control must be the name of one arm, not {value!r}")
+        return plain_name(str(value))
     elif key in _LISTS:
         value = [value] if isinstance(value, str) else value
         if not hasattr(value, "__len__") or not all(isinstance(name, str) for name in value):
@@ -192,7 +200,7 @@ def _paths(files: Any) -> list[Path]:
         path = _path("files", name)
         folder = next((x for x in path.absolute().parents if os.path.exists(x)), path)
         pattern = glob.escape(str(folder)) + str(path.absolute()).removeprefix(str(folder))
-        matches = [] if os.path.exists(path) else sorted(glob.glob(pattern), key=_natural)
+        matches = [] if os.path.exists(path) else sorted(glob.glob(pattern), key=natural)
         paths += [_existing(Path(match)) for match in matches or [str(path)]]
     if not paths:
         raise InputError("files is empty; name at least one")
@@ -209,11 +217,6 @@ def _paths(files: Any) -> list[Path]:
 def _identity(path: Path) -> str:
     """The same for a file and its gzipped copy."""
     return str(path.resolve()).removesuffix(".gz")
-
-
-def _natural(name: str) -> tuple[list[Any], str]:
-    """A sort key that puts clicks-2 before clicks-10."""
-    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", name))], name
 
 
 def _path(key: str, name: Any) -> Path:

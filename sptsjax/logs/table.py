@@ -1,6 +1,5 @@
 """Logs with one row for each event: the user's own tables, and the Open Bandit Dataset."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +9,10 @@ from sptsjax import checks
 from sptsjax.errors import InputError
 from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
 from sptsjax.logs.features import Encoder, indicators
-from sptsjax.logs.rows import MISSING, Rows, plain_name
+from sptsjax.logs.names import unknown_arm
+from sptsjax.logs.rows import MISSING, PROBABILITY, Rows
 from sptsjax.logs.sheets import Sheet, column_key
+from sptsjax.logs.slots import Slots
 
 UNIFORM = "uniform"
 
@@ -44,8 +45,12 @@ class Catalogue(NamedTuple):
 class TableReader(Reader):
     """`arms` has, for each source, the table of its arms, or None if the log alone names them."""
 
-    def __init__(self, sources: list[Any], arms: list[Any], columns: Columns) -> None:
+    def __init__(
+        self, sources: list[Any], arms: list[Any], columns: Columns, control: str | None
+    ) -> None:
         super().__init__()
+        self.control, self.lists_arms = control, arms[0] is not None
+        self.is_uniform = columns.propensity == UNIFORM
         self.sources, self.arms, self.columns = sources, arms, columns
         self.of_user = Encoder(columns.user_features, columns.categories)
         self.of_arm = Encoder(columns.arm_features or (), columns.categories)
@@ -54,8 +59,8 @@ class TableReader(Reader):
         self._find_columns()
         self._find_features()
         arm, reward, propensity, position, pool, user_features, *_ = self.columns
-        self.has_positions = bool(position)
-        logged = None if propensity == UNIFORM else propensity
+        self.has_positions, self.has_pools = bool(position), bool(pool)
+        logged = None if self.is_uniform else propensity
         wanted = [name for name in (arm, reward, logged, position, pool, *user_features) if name]
         remedy = f'. If every arm was equally likely, set propensity to "{UNIFORM}"'
         sheets = [Sheet(source, [x for x in wanted if x != logged]) for source in self.sources]
@@ -63,6 +68,23 @@ class TableReader(Reader):
         for sheet, catalogue in zip(sheets, self._catalogues()):
             for rows in sheet.rows(wanted):
                 yield self._events(rows, catalogue)
+        self.of_user.check_spelling()
+        self.of_arm.check_spelling()
+        if self.codes and self.control is not None and self.control not in self.codes:
+            cause = unknown_arm(self.control, self.codes, ": name one of the log's arms")
+            raise InputError(f"control: {cause}")
+        self._slots = Slots(self.codes, self.control)
+        self.codes = self._slots.codes
+
+    def place(self, event: int) -> str:
+        """Lines are not kept. Only a refusal needs one, and it can afford to read again."""
+        rest = event
+        for source in self.sources:
+            for rows in Sheet(source, self.columns[:2]).rows(self.columns[:2]):
+                if rest < len(rows.lines):
+                    return f"{rows.place} {rows.lines[rest]}"
+                rest -= len(rows.lines)
+        return super().place(event)
 
     def _find_columns(self) -> None:
         """Use `position` and `pool` if any file has them: to ignore them would bias the results."""
@@ -108,10 +130,9 @@ class TableReader(Reader):
 
     def _add_arms(self, rows: Rows, features: dict[int, np.ndarray]) -> None:
         (names, which), values = rows.names(self.columns.arm), self.of_arm.read(rows)
-        self._refuse_missing(rows, [[name] for name in names], which)
+        self._codes(rows, [[name] for name in names], which, None)
         firsts = values[np.unique(which, return_index=True)[1]]
         known = np.array([features.setdefault(self.code(n), x) for n, x in zip(names, firsts)])
-        checks.number("the number of arms", len(self.codes), 1, checks.MAX_ARMS)
         rows.refuse(
             (known[which] != values).any(1),
             lambda row: f"arm {names[which[row]]} had other features before; an arm has one set",
@@ -123,14 +144,16 @@ class TableReader(Reader):
         arms = self._codes(rows, [[name] for name in names], which, catalogue)[which, 0]
         pool = np.zeros(count, np.int32)
         if columns.pool:
-            texts, pool = rows.names(columns.pool)
-            members = self._codes(rows, list(map(_listed, texts)), pool, catalogue)
+            lists, pool = rows.pools(columns.pool, set(names))
+            members = self._codes(rows, lists, pool, catalogue)
         else:  # with no catalogue, this is every arm so far; `complete` adds the rest
             members = np.array([list(catalogue.features if catalogue else self.codes.values())])
         shown = find_slots(members, pool, arms)
         rows.refuse(
             shown == EMPTY,
-            lambda row: f"{names[which[row]]!r} is an unknown arm: it is not in this row's pool",
+            lambda row: unknown_arm(
+                names[which[row]], lists[pool[row]], ": it is not in this row's pool"
+            ),
         )
 
         features = np.zeros((*members.shape, len(self.of_arm.columns)))
@@ -139,12 +162,13 @@ class TableReader(Reader):
             features[members != EMPTY] = np.array([catalogue.features[x] for x in used])[places]
         reward = rows.numbers(columns.reward, "reward")
         propensity = position = np.ones(count)
-        if columns.propensity != UNIFORM:
+        if not self.is_uniform:
             propensity = rows.numbers(columns.propensity, "propensity")
             rows.refuse(
                 (propensity <= 0) | (propensity > 1),
                 lambda row: (
-                    f"the propensity must be above 0 and at most 1, not {propensity[row]:g}"
+                    f"the propensity {PROBABILITY}, not {propensity[row]:g}"
+                    + "; if these are percentages, divide them by 100" * bool(propensity[row] > 1)
                 ),
             )
         if columns.position:
@@ -159,19 +183,24 @@ class TableReader(Reader):
         self._refuse_missing(rows, lists, which)
         codes = [np.array([self.code(name) for name in names], np.int32) for names in lists]
         checks.number("the number of arms", len(self.codes), 1, checks.MAX_ARMS)
+        if len(self.first_named) < len(self.codes):
+            for names, place in zip(lists, rows.first_places(which)):
+                self.first_named.update({x: place for x in names if x not in self.first_named})
         if catalogue:
             unknown = [[x for x in xs if self.codes[x] not in catalogue.features] for xs in lists]
             rows.refuse(
                 np.array(list(map(bool, unknown)))[which],
-                lambda row: (
-                    f"{unknown[which[row]][0]!r} is an unknown arm: it is not in {catalogue.name}"
+                lambda row: unknown_arm(
+                    unknown[which[row]][0],
+                    (name for name, code in self.codes.items() if code in catalogue.features),
+                    f": it is not in {catalogue.name}",
                 ),
             )
         return padded(codes, EMPTY)
 
     def _refuse_missing(self, rows: Rows, lists: list[list[str]], which: np.ndarray) -> None:
         """R's NA and its like are arms only where a table of arms says so."""
-        if self.arms[0] is None:
+        if not self.lists_arms:
             words = set(MISSING.tolist())
             found = [words.intersection(names) for names in lists]
             rows.refuse(
@@ -183,12 +212,12 @@ class TableReader(Reader):
             )
 
     def complete(self, events: Events) -> Events:
-        if not (self.columns.pool or self.columns.arm_features) and self.arms[0] is None:
+        if not (self.columns.pool or self.columns.arm_features or self.lists_arms):
             members = np.arange(len(self.codes))[None]
             events = events._replace(members=members, features=np.zeros((*members.shape, 0)))
-        if self.columns.propensity == UNIFORM:
+        if self.is_uniform:
             events = events._replace(propensity=1 / events.pool_sizes())
-        return events
+        return self._slots.arrange(events)
 
     def encode(self, events: Events) -> Events:
         # The constant gives each arm feature an effect of its own, beside those that vary by user.
@@ -201,11 +230,3 @@ class TableReader(Reader):
 
     def encoding(self) -> object:
         return list(self.of_user.levels.values()), list(self.of_arm.levels.values())
-
-
-def _listed(text: str) -> list[str]:
-    """The arms in "3 7 9", "red shoe|blue hat", "3,7,9" or "['a', 'b']"."""
-    text = text.strip("[]")
-    parts = re.split(r"[|;,]", text) if re.search(r"[|;,]", text) else text.split()
-    names = (plain_name(part.strip().strip("'\"")) for part in parts)
-    return list(dict.fromkeys(filter(None, names))) or [text]

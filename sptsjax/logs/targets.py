@@ -1,6 +1,7 @@
 """A fixed policy to evaluate: a probability for each arm, at each position."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,15 @@ import numpy as np
 
 from sptsjax.errors import InputError
 from sptsjax.logs.events import Events, Reader
+from sptsjax.logs.names import unknown_arm
 from sptsjax.logs.rows import Rows
-from sptsjax.logs.sheets import Sheet
+from sptsjax.logs.sheets import Sheet, column_key
 
 TOLERANCE = 1e-4  # on a sum of probabilities that were rounded when they were typed
+COLUMNS = ("position", "arm", "probability")
+REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
+# What pandas, R and people call a column of row numbers.
+_ROW_NUMBERS = re.compile(r"|unnamed:_\d+|__index_level_0__|index|x|\.\.\.1|#|row(_?number)?")
 
 
 class Target:
@@ -28,7 +34,10 @@ class Target:
                 'the target must be "uniform" or a table with the columns position, arm and '
                 f"probability, and there is no file {source}"
             )
+        elif named := [x for x in source.index.names if x is not None and x not in source]:
+            source = source.reset_index(named)
         sheet = Sheet(source, ["arm", "probability"])
+        _refuse_other_columns(sheet)
         self.name, self.by_position = sheet.name, sheet.has("position")
         self.probabilities: dict[float, dict[str, float]] = {}
         self.places: dict[str, str] = {}  # where each arm is first named
@@ -65,7 +74,8 @@ class Target:
         for name, place in self.places.items():
             if name not in codes:
                 known = ", ".join(list(codes)[:5]) + ", ..." * (len(codes) > 5)
-                raise InputError(f"{place}: {name!r} is an unknown arm; the log's arms are {known}")
+                cause = unknown_arm(name, codes, f"; the log's arms are {known}")
+                raise InputError(f"{place}: {cause}")
 
     def of_shown(self, events: Events, codes: dict[str, int]) -> np.ndarray:
         """The target's probability of the arm that each event showed."""
@@ -87,3 +97,22 @@ class Target:
                 )
             result[here] = by_slot[events.pool[here], events.shown[here]]
         return result
+
+
+def _refuse_other_columns(sheet: Sheet) -> None:
+    """A column such as `device` would make the target another policy than the one evaluated."""
+    keys = list(map(column_key, sheet.header))
+    for column, key in zip(sheet.header, keys):
+        if key in COLUMNS + REMARKS or (not key and keys.count(key) > 1):
+            continue
+        harmless = r"\d*" if _ROW_NUMBERS.fullmatch(key) else ""
+        for rows in sheet.rows([column]):
+            values, which = rows.names(column, required=False)
+            rows.refuse(
+                np.array([not re.fullmatch(harmless, value) for value in values])[which],
+                lambda _, column=column: (  # type: ignore[misc]
+                    f"the target has a column {column!r}, but can depend only on position. If "
+                    "that is the position, name it so. If the policy depends on it, evaluate each "
+                    "part of the log with its own target. Otherwise remove the column"
+                ),
+            )
