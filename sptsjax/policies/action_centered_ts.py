@@ -1,5 +1,7 @@
 """Action-centered Thompson sampling (Greenewald, Tewari, Murphy and Klasnja, 2017)."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -22,6 +24,8 @@ class ActionCenteredTS(CentredPolicy):
     `probs` is conditional on the candidate: p there, 1 - p on arm 0, and zero elsewhere. When arm
     0 is masked the candidate is played for certain, and nothing is learned.
     """
+
+    needs_control_arm: ClassVar[bool] = True
 
     v: float = 0.1
     p_min: float = 0.0

@@ -62,6 +62,7 @@ def make_study(
             for labels, policy, fields in players:
                 if on_log:
                     check_policy_type(policy)
+                    _check_control_arm(name, policy, env)
                 else:
                     one.check_pair(policy, world)
                 description = {"policy": fields, "environment": world_fields}
@@ -73,6 +74,7 @@ def make_study(
     settings = {"seed": int(seed), "horizon": int(stops[-1]), "records": len(stops), "dtype": dtype}
     runner: Runner
     if on_log:
+        env.read().check_replayable()
         by_key = {key: policy for key, (policy, _) in components.items()}
         runner = replayer = Replayer(by_key, env.read(), stops, seed, dtype)
         settings = replayer.settings() | settings
@@ -112,6 +114,17 @@ def _horizon(horizon: int | None, env: Any) -> int:
             "to replay them all"
         )
     return env.events if horizon is None else horizon
+
+
+def _check_control_arm(name: str, policy: object, log: Log) -> None:
+    if (
+        getattr(policy, "needs_control_arm", False)
+        and (reader := log.read().reader).control is None
+    ):
+        raise InputError(
+            f'policy {name!r} needs a control arm ("do nothing"), and the log names none; '
+            f"{reader.how_to_name_control}"
+        )
 
 
 def _unique_key(description: Any, pair: Any, taken: dict[str, Any]) -> str:
