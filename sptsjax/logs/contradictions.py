@@ -90,7 +90,9 @@ class Judge:
 
     def _check_spelling(self) -> None:
         # A rare arm has a small propensity, and so a whole arm's weight. A slip has next to none.
-        light = np.flatnonzero((self.shown > 0) & (self._weights() < self.offered / 100))
+        # In a short log, a rare arm may have no weight yet. Two stray rows do not excuse it.
+        is_due = self.offered * self.tally.lowest["propensity"][:3][-1] > SURE
+        light = np.flatnonzero(is_due & (self.shown > 0) & (self._weights() < self.offered / 100))
         shows = dict(zip(self.names, self.shown.tolist()))
         offers = dict(zip(self.names, self.offered.tolist()))
         slip = names.find_slip(shows, [self.names[arm] for arm in light], wrong_letter=True)
