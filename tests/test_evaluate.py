@@ -86,6 +86,7 @@ def test_the_interval_has_the_width_that_the_variance_implies(events):
     np.testing.assert_allclose(table.high - table.low, 2 * 1.96 * se, rtol=0.1)
     assert (abs(table.value - 0.3) < 3 * se).all()
     assert table.equals(sx.evaluate(log, resamples=1000))
+    assert (table.low != sx.evaluate(log, resamples=1000, seed=1).low).all()
 
 
 def test_no_match_is_not_a_zero_rate_and_no_click_is_not_certainty():

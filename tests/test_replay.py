@@ -1,4 +1,5 @@
 import functools
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -7,8 +8,9 @@ import pandas as pd
 import pytest
 
 import sptsjax as sx
-from sptsjax.logs import arrays, kernel, keys
+from sptsjax.logs import arrays, kernel, keys, replayer
 from sptsjax.logs.replayer import Replayer
+from sptsjax.logs.shadows import SHADOW_RUNS
 from sptsjax.policies import regression
 from sptsjax.sweeps import execution
 
@@ -96,14 +98,20 @@ def test_results_do_not_depend_on_the_grid_the_chunks_or_the_horizon(small, monk
         sx.sweep(SEMI, log, runs=1, horizon=601)
 
 
-def test_an_interrupted_replay_resumes_from_its_checkpoint(small, tmp_path, monkeypatch):
+# The log has 6 chunks. The scouts read 7, the shadows 12, and the run the last 6.
+@pytest.mark.parametrize("stop", [4, 8, 13, 23])
+def test_an_interrupted_replay_resumes_from_its_checkpoint(small, tmp_path, monkeypatch, stop):
     monkeypatch.setattr(arrays, "EVENTS_PER_BATCH", 100)
-    monkeypatch.setattr(execution, "SECONDS_PER_CHECKPOINT", 0)
+    monkeypatch.setattr(execution, "SECONDS_PER_CHECKPOINT", np.inf)
+    monkeypatch.setattr(replayer, "usable_cores", lambda: 1)
     log, chunk, firsts = sx.Log.from_arrays(**SMALL), Replayer._chunk, []
 
     def interrupting(self, events, first):
         firsts.append(first)
-        if len(firsts) == 4:
+        if len(firsts) == stop - 1:
+            monkeypatch.setattr(execution, "SECONDS_PER_CHECKPOINT", 0)
+        if len(firsts) == stop:
+            monkeypatch.setattr(execution, "SECONDS_PER_CHECKPOINT", np.inf)
             raise KeyboardInterrupt
         return chunk(self, events, first)
 
@@ -111,10 +119,36 @@ def test_an_interrupted_replay_resumes_from_its_checkpoint(small, tmp_path, monk
     options = {"runs": 1, "seed": 5, "records": 600, "store": tmp_path}
     with pytest.raises(KeyboardInterrupt):
         sx.sweep({"semi": SEMI}, log, **options)
+    interrupted_at = firsts[stop - 1]
+    firsts[:] = [None] * stop
     resumed = sx.sweep({"semi": SEMI}, log, **options)
-    assert firsts == [1, 101, 201, 301, 301, 401, 501]
+    assert firsts[stop] == interrupted_at
     assert resumed["semi"].equals(small["semi"].sel(v=0.3, run=[0], drop=True))
+    (found,), first = resumed.shadows.values(), small.layout.policies["semi"].points[0]
+    np.testing.assert_allclose(found, small.shadows[first.key], rtol=1e-12)
     assert sx.load(tmp_path).summary().equals(resumed.summary())
+
+
+def test_replay_needs_no_cpu_back_end(small, monkeypatch):
+    devices = jax.local_devices
+
+    def without_cpu(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return devices()
+
+    monkeypatch.setattr(jax, "local_devices", without_cpu)
+    results = sx.sweep({"semi": SEMI}, sx.Log.from_arrays(**SMALL), runs=1, seed=5, records=600)
+    assert results["semi"].equals(small["semi"].sel(v=0.3, run=[0], drop=True))
+
+
+@pytest.mark.parametrize(("platform", "options"), [("cpu", kernel.CPU_OPTIONS), ("gpu", None)])
+def test_only_a_cpu_gets_the_cpu_options(monkeypatch, platform, options):
+    monkeypatch.setattr(replayer, "_device", lambda: SimpleNamespace(platform=platform))
+    monkeypatch.setattr(replayer.cache, "compiled", lambda identity, devices, build: build())
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda self, given: given)
+    runner = Replayer({"": Always()}, clicks(np.ones(4)).read(), [4], 0, "float32")
+    assert runner._compile(runner._signature[""]) == [options, options]
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +178,7 @@ def test_replay_agrees_with_direct_simulation(simulated, logging):
 
     log = sx.Log.from_arrays(**logged(1000, logging))
     runner = Replayer({"semi": SEMI}, log.read(), np.arange(1, 1001), 0, "float32")
-    (task,) = runner.plan({"semi": [range(1)]}, workers=1)
+    (task,) = (x for x in runner.plan({"semi": [range(1)]}, workers=1) if x.runs != SHADOW_RUNS)
 
     def z_score(rewards):
         se = np.hypot(np.std(rewards) / len(rewards) ** 0.5, simulated.std() / 2000**0.5)
@@ -194,11 +228,11 @@ def test_the_summary_gives_matches_an_interval_and_the_lift():
     assert np.isnan([never_shown[name] for name in ("mean", "low", "high", "lift")]).all()
 
 
-def test_real_rewards_get_a_normal_interval():
+def test_normal_rewards_get_nearly_the_normal_interval():
     rewards = np.random.default_rng(0).normal(3, 2, 4000)
     (row,) = sx.sweep(Always(), clicks(rewards), runs=1).summary().itertuples()
     half = 1.959964 * rewards[::2].std(ddof=1) / 2000**0.5
-    np.testing.assert_allclose([row.low, row.high], rewards[::2].mean() + np.array([-half, half]))
+    np.testing.assert_allclose([row.mean - row.low, row.high - row.mean], half, rtol=0.05)
 
 
 def test_a_run_that_plays_a_masked_arm_fails_at_that_event():

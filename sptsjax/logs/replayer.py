@@ -1,12 +1,16 @@
 """The runner for logs. A task streams the events once, and all of its runs replay each chunk."""
 
+import contextlib
 import functools
+import itertools
 import math
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from sptsjax import checks
@@ -26,8 +30,9 @@ from sptsjax.engine.tasks import (
     usable_cores,
 )
 from sptsjax.errors import InputError
-from sptsjax.logs import kernel
+from sptsjax.logs import kernel, rewards, shadows
 from sptsjax.logs.events import EMPTY, Events
+from sptsjax.logs.lanes import Lane, Leaves, Program, Stream
 from sptsjax.logs.recording import Recording
 from sptsjax.round import seed_words
 
@@ -37,6 +42,21 @@ MAX_NUMBERS_PER_EVENT = 2**19
 _contexts_of = jax.jit(kernel.contexts_of)
 
 
+@jax.jit
+def _part_of(chunk: kernel.Chunk, start: np.int32, count: np.int32) -> kernel.Chunk:
+    """Some of a chunk's events, moved to its front. This is cheaper than building them anew."""
+    *columns, first, _ = chunk
+    moved = [jnp.roll(column, -start, axis=0) for column in columns]
+    return kernel.Chunk._make([*moved, first + start, count])
+
+
+def _device() -> Any:
+    """Runs branch apart at every event, which suits a core and not an accelerator."""
+    with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+        return jax.local_devices(backend="cpu")[0]
+    return jax.local_devices()[0]
+
+
 class Replayer:
     metric = Metric("reward", "reward per matched event", lower_is_better=False)
 
@@ -44,7 +64,7 @@ class Replayer:
         self, policies: dict[str, Any], log: Recording, stops: np.ndarray, seed: int, dtype: str
     ) -> None:
         self.policies, self.log, self.stops, self.dtype = policies, log, stops, dtype
-        self.seed, self.dim = seed_words(seed), log.dim()
+        self.seed, self.dim, self.events = seed_words(seed), log.dim(), int(stops[-1])
         if self.dim > checks.MAX_DIM or log.slots * self.dim > MAX_NUMBERS_PER_EVENT:
             raise InputError(
                 f"the log has pools of {log.slots:,} arms and contexts of length {self.dim:,}. The "
@@ -54,8 +74,7 @@ class Replayer:
         curve = Variable("float64", is_curve=True, missing=math.nan)
         self.variables = dict.fromkeys(["reward", "matched", "reward_sd"], curve)
         self.variables["failed_at"] = Variable("int32", False, -1)
-        # Runs branch apart at every event, which suits a core and not an accelerator.
-        self.device, self.workers = jax.local_devices(backend="cpu")[0], usable_cores()
+        self.device, self.workers = _device(), usable_cores()
         self.length = kernel.chunk_length(log.slots, self.dim)
         with precision(dtype):
             self._groups = signatures.group({key: (x,) for key, x in policies.items()})
@@ -69,7 +88,7 @@ class Replayer:
         return {
             "log": f"{self.log.events} events with digest {self.log.digest}",
             "rewards": "binary" if self.log.binary else "real",
-            "uniform_reward": self.log.uniform_reward(self.stops[-1]),
+            "uniform_reward": self.log.uniform_reward(self.events),
         }
 
     def code(self, configuration: str) -> str:
@@ -84,6 +103,12 @@ class Replayer:
 
     def plan(self, wanted: dict[str, list[range]], workers: int) -> list[Task]:
         tasks = []
+        # Shadows come first, so that a sweep that is cut short has intervals for the runs it has.
+        width = LANES_PER_TASK // len(shadows.STANDS_FOR)
+        for names in self._groups.values():
+            if group := [name for name in names if name in wanted]:
+                size = even_size(len(group), min(width, -(-len(group) // workers)))
+                tasks += [Task(tuple(x), shadows.SHADOW_RUNS) for x in pieces(group, size)]
         for names in self._groups.values():
             for runs, group in by_runs(names, wanted).items():
                 lanes = min(LANES_PER_TASK, -(-len(group) * len(runs) // workers))
@@ -93,58 +118,80 @@ class Replayer:
         return tasks
 
     def run(self, task: Task, journal: Journal) -> Table:
-        signature = self._signature[task.configurations[0]]
-        with precision(self.dtype), jax.default_device(self.device):
-            with self._compiling[signature]:
-                start, replay = self._compile(signature)
-            policies = [(self.policies[key],) for key in task.configurations]
-            columns = signature.stack(policies, len(policies))
-            settings = [jax.device_put([x[i] for x in columns]) for i in range(len(policies))]
-            lanes = [(leaves, np.uint32(run)) for leaves in settings for run in task.runs]
-            table = self._run(replay, lanes, [start(leaves) for leaves, _ in lanes], journal)
-        return {k: x.reshape(len(policies), len(task.runs), *x.shape[1:]) for k, x in table.items()}
+        with self._computing():
+            program = self._program(task)
+            if task.runs != shadows.SHADOW_RUNS:
+                return self._run(program, task, journal)
+            # A configuration's shadows are one task, so a small grid would leave cores idle.
+            threads = self.workers // len(self.policies)
+            with ThreadPoolExecutor(max(threads, 1)) as pool:
+                program = program._replace(each=pool.map if threads > 1 else map)
+                count = len(task.configurations)
+                return shadows.cast(program, journal, count, self.events, self._reward_shape)
 
-    def _run(self, replay: Any, lanes: list[Any], states: list[Any], journal: Journal) -> Table:
+    @functools.cached_property
+    def _reward_shape(self) -> rewards.RewardShape:
+        return rewards.shape_of(self.log, self.events)
+
+    @contextlib.contextmanager
+    def _computing(self) -> Iterator[None]:
+        with precision(self.dtype), jax.default_device(self.device):
+            yield
+
+    def _program(self, task: Task) -> Program:
+        signature = self._signature[task.configurations[0]]
+        with self._compiling[signature]:
+            start, replay = self._compile(signature)
+        policies = [(self.policies[key],) for key in task.configurations]
+        columns = signature.stack(policies, len(policies))
+        settings = [jax.device_put([x[i] for x in columns]) for i in range(len(policies))]
+        seed, first_states = jax.device_put(self.seed), [start(leaves) for leaves in settings]
+
+        def replay_lane(lane: Lane, state: Leaves, chunk: kernel.Chunk) -> Any:
+            with self._computing():  # these settings are each thread's own
+                return replay(settings[lane.configuration], state, seed, np.uint32(lane.run), chunk)
+
+        return Program(first_states, replay_lane, self._chunks, map)
+
+    def _run(self, program: Program, task: Task, journal: Journal) -> Table:
+        shape = len(task.configurations), len(task.runs)
+        lanes = [Lane(row, run, 0, self.events) for row in range(shape[0]) for run in task.runs]
         # For each run, the count, the sum and the sum of squares of its matched rewards.
         sums, curves = np.zeros((len(lanes), 3)), np.zeros((len(lanes), len(self.stops), 3))
-        t, failed_at = 0, np.zeros(len(lanes), np.int32)
+        failed_at = np.zeros(len(lanes), np.int32)
 
-        def checkpoint() -> dict[str, Any]:
-            arrays = {f"state{index}": np.stack(x) for index, x in enumerate(zip(*states))}
-            return {"t": t, "sums": sums, "curves": curves, "failed_at": failed_at, **arrays}
+        def record(lane: int, t: int, paid: np.ndarray, at: np.ndarray) -> None:
+            due = slice(*np.searchsorted(self.stops, [t, t + len(paid)], side="right"))
+            running = np.cumsum(np.vstack([sums[lane], paid[at, None] ** np.arange(3)]), axis=0)
+            curves[lane, due] = running[np.searchsorted(at, self.stops[due] - t)]
+            sums[lane] = running[-1]
 
-        if saved := journal.restore():
-            t, sums, curves = int(saved["t"]), saved["sums"], saved["curves"]
-            failed_at, leaves = saved["failed_at"], range(len(states[0]))
-            states = [[saved[f"state{i}"][lane] for i in leaves] for lane in range(len(lanes))]
-            journal.advance(len(lanes) * t, checkpoint)
-
-        seed = jax.device_put(self.seed)
-        for chunk, rewards in self._chunks(t):
-            powers = rewards[:, None] ** np.arange(3)
-            due = slice(*np.searchsorted(self.stops, [t, t + len(rewards)], side="right"))
-            for lane in np.flatnonzero(failed_at == 0):
-                settings, run = lanes[lane]
-                states[lane], matched, failed = replay(settings, states[lane], seed, run, chunk)
-                at, failed_at[lane] = np.flatnonzero(np.asarray(matched)), np.asarray(failed)
-                running = np.cumsum(np.vstack([sums[lane], powers[at]]), axis=0)
-                curves[lane, due] = running[np.searchsorted(at, self.stops[due] - t)]
-                sums[lane] = running[-1]
-            t += len(rewards)
-            journal.advance(len(lanes) * len(rewards), checkpoint)
+        tallies: Table = {"sums": sums, "curves": curves, "failed_at": failed_at}
+        Stream(program, journal, tallies).play(lanes, failed_at, record)
 
         count, total, squares = np.moveaxis(curves, -1, 0)
         with np.errstate(invalid="ignore", divide="ignore"):  # no match is NaN, not a zero rate
             mean = total / count
             sd = np.sqrt((squares - total * mean).clip(0) / (count - 1))
-        return {"reward": mean, "matched": count, "reward_sd": sd, "failed_at": failed_at}
+        table: Table = {"reward": mean, "matched": count, "reward_sd": sd, "failed_at": failed_at}
+        return {name: x.reshape(*shape, *x.shape[1:]) for name, x in table.items()}
 
-    def _chunks(self, t: int) -> Iterator[tuple[kernel.Chunk, np.ndarray]]:
-        for batch in self.log.batches(t, self.stops[-1]):
-            for start in range(0, len(batch.reward), self.length):
-                events = self.log.reader.encode(batch.part(start, start + self.length))
-                yield self._chunk(events, t + 1), events.reward
-                t += len(events.reward)
+    def _chunks(self, t: int, cuts: list[int]) -> Iterator[tuple[kernel.Chunk, np.ndarray]]:
+        """The stream from `t` to the last cut. No chunk lies across a cut."""
+        while t < cuts[-1]:
+            lap = t - t % self.events
+            for batch in self.log.batches(t - lap, min(cuts[-1] - lap, self.events)):
+                for start in range(0, len(batch.reward), self.length):
+                    events = self.log.reader.encode(batch.part(start, start + self.length))
+                    chunk, size = self._chunk(events, t - lap + 1), len(events.reward)
+                    inside = [cut - t for cut in cuts if t < cut < t + size]
+                    for left, right in itertools.pairwise([0, *inside, size]):
+                        place = np.int32(left), np.int32(right - left)
+                        yield (
+                            _part_of(chunk, *place) if inside else chunk,
+                            events.reward[left:right],
+                        )
+                    t += size
 
     def _chunk(self, events: Events, first: int) -> kernel.Chunk:
         def filled(values: np.ndarray, dtype: Any, *shape: int) -> np.ndarray:
@@ -202,7 +249,8 @@ class Replayer:
         def compiled(method: Any, *shapes: Any) -> Any:
             def build() -> Any:
                 function = jax.jit(functools.partial(method, signature))
-                return function.lower(*shapes).compile(kernel.CPU_OPTIONS)
+                options = kernel.CPU_OPTIONS if self.device.platform == "cpu" else None
+                return function.lower(*shapes).compile(options)
 
             return cache.compiled((self._codes[signature], method.__name__), [self.device], build)
 

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from sptsjax.engine.tasks import Table, Task
+from sptsjax.logs.shadows import FIELDS, SHADOW_RUNS
 from sptsjax.sweeps.layout import Layout
 from sptsjax.sweeps.results import Results
 
@@ -17,6 +18,7 @@ class Collector:
         self.layout = layout
         self._tables: dict[str, Table] = {}
         self._places: dict[str, list[Table]] = {}  # for each configuration, views of the tables
+        self._shadows: dict[str, np.ndarray] = {}  # for each configuration on a log, its FIELDS
         for name, entry in layout.policies.items():
             axes = [{x: i for i, x in enumerate(axis)} for axis in entry.coordinates().values()]
             shape = (*map(len, axes), len(layout.runs))
@@ -30,6 +32,10 @@ class Collector:
 
     def add(self, task: Task, table: Table) -> None:
         """Keep the part of `task` that the layout has a place for."""
+        if task.runs == SHADOW_RUNS:
+            rows = np.column_stack([table[field] for field in FIELDS])
+            self._shadows.update(zip(task.configurations, rows))
+            return
         runs = self.layout.runs
         first, stop = max(task.runs.start, runs.start), min(task.runs.stop, runs.stop)
         if first >= stop:
@@ -45,11 +51,14 @@ class Collector:
                         place[name][failed] = missing
 
     def missing(self, key: str, runs: range) -> list[range]:
-        """The stretches of `runs` that this configuration lacks."""
+        """The stretches of `runs` that this configuration lacks. On a log, all need the shadows."""
+        shadows = [SHADOW_RUNS] if self.layout.on_log and key not in self._shadows else []
+        if runs == SHADOW_RUNS:
+            return shadows
         offset = self.layout.runs.start
         absent = self._places[key][0]["failed_at"][runs.start - offset : runs.stop - offset] < 0
         edges = np.flatnonzero(np.diff(absent, prepend=False, append=False)) + runs.start
-        return [range(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
+        return shadows + [range(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
     def results(self, provenance: list[dict[str, Any]]) -> Results:
         layout, datasets = self.layout, {}
@@ -58,4 +67,4 @@ class Collector:
             axes = [*entry.fields, "run", "t"]
             variables = {key: (axes[: x.ndim], x) for key, x in self._tables[name].items()}
             datasets[name] = xr.Dataset(variables, entry.coordinates() | shared, layout.settings)
-        return Results(datasets, layout, provenance)
+        return Results(datasets, layout, provenance, self._shadows)

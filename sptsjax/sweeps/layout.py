@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from sptsjax.engine.tasks import Metric, Variable
+from sptsjax.logs.shadows import SHADOW_RUNS
 
 
 class Point(NamedTuple):
@@ -36,8 +37,13 @@ class Layout(NamedTuple):
     policies: dict[str, Entry]
     configurations: dict[str, dict[str, Any]]  # by key: the policy, the environment and the code
 
+    @property
+    def on_log(self) -> bool:
+        return "matched" in self.variables
+
     def rounds(self) -> int:
-        return len(self.configurations) * len(self.runs) * self.stops[-1]
+        runs = len(self.runs) + len(SHADOW_RUNS) * self.on_log
+        return len(self.configurations) * runs * self.stops[-1]
 
     def bytes_per_run(self) -> int:
         return sum(

@@ -1,5 +1,6 @@
 """Labelled results: one xarray Dataset for each named policy."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from sptsjax import checks
-from sptsjax.logs import rates
+from sptsjax.logs.rates import Rates, scarcity
+from sptsjax.logs.rewards import RewardShape
+from sptsjax.logs.shadows import Shadows, unshadowed
 from sptsjax.sweeps.layout import Layout
 
 
@@ -30,10 +33,15 @@ class Results(Mapping[str, xr.Dataset]):
     """
 
     def __init__(
-        self, datasets: dict[str, xr.Dataset], layout: Layout, provenance: list[dict[str, Any]]
+        self,
+        datasets: dict[str, xr.Dataset],
+        layout: Layout,
+        provenance: list[dict[str, Any]],
+        shadows: Mapping[str, np.ndarray],
     ) -> None:
         self._datasets, self.layout, self.provenance = datasets, layout, provenance
         self.metric = layout.metric
+        self.shadows = shadows  # on a log, what each configuration's shadow replays found, by key
 
     def __getitem__(self, name: str) -> xr.Dataset:
         if name not in self._datasets:
@@ -72,16 +80,23 @@ class Results(Mapping[str, xr.Dataset]):
                 "q25": q25,
                 "q75": q75,
             }
-            if "matched" in self.layout.variables:
-                statistics |= rates.columns(self[name], self.layout.settings)
+            if self.layout.on_log:
+                statistics |= self.rates(name).columns(self.layout.settings["uniform_reward"])
             frames.append(self._labels(name).assign(**statistics))
         return self._join(frames)
 
+    def rates(self, name: str) -> Rates:
+        """On a log, this policy's runs with their shadows, in the order of `summary()`."""
+        entry, settings = self.layout.policies[name], self.layout.settings
+        absent = unshadowed(settings["rewards"] == "binary", settings["uniform_reward"])
+        found = {tuple(values): self.shadows.get(key, absent) for key, values in entry.points}
+        grid = itertools.product(*entry.coordinates().values())
+        fields, cut = np.array([found.get(values, absent) for values in grid]).T, len(Shadows())
+        return Rates(self[name], Shadows(*fields[:cut]), RewardShape(*fields[cut:]))
+
     def scarcity(self) -> str | None:
         """For a log with too few matches or clicks to rank anything, a sentence that says so."""
-        if "matched" not in self.layout.variables:
-            return None
-        return rates.scarcity(self.summary(), self.layout.settings["rewards"] == "binary")
+        return scarcity([self.rates(name) for name in self]) if self.layout.on_log else None
 
     def failures(self) -> pd.DataFrame:
         """One row for each run that went non-finite: its configuration, `run` and `failed_at`."""

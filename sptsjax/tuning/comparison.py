@@ -1,11 +1,14 @@
 """Paired comparisons of the policies in one environment."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
+
+from sptsjax.logs.bands import Band, span
 
 CONFIDENCE = 0.95
 
@@ -14,13 +17,13 @@ def compare(
     finals: pd.DataFrame,
     lower_is_better: bool,
     against: str | None,
-    luck: dict[str, float] | None = None,
+    bands: Callable[[str, float], list[Band]] | None = None,
 ) -> pd.DataFrame:
     """One row for each column of `finals` (runs by policies), best first.
 
     The best is picked after the fact, so the intervals are Bonferroni's for all pairs of
-    policies: they hold together, whichever turns out best. `luck` holds each policy's standard
-    error from any source that the runs share, and so cannot show.
+    policies: they hold together, whichever turns out best. Runs on a log share its luck, and
+    so cannot show it; there, `bands` gives a policy's intervals for a probability in each tail.
     """
     places = finals.mean().rank(method="min", ascending=lower_is_better).sort_values(kind="stable")
     reference = places.index[0] if against is None else against
@@ -29,19 +32,17 @@ def compare(
     for name in places.index:
         gaps = (finals[name] - finals[reference]).dropna()
         gap, margin = gaps.mean(), stdtrit(len(gaps) - 1, 1 - tail) * gaps.sem()
-        if luck and name != reference:
-            shared = math.hypot(luck.get(name, 0), luck.get(reference, 0))
-            margin = math.hypot(margin, ndtri(1 - tail) * shared)
-        row: dict[str, Any] = {
-            "difference": gap,
-            "difference_low": gap - margin,
-            "difference_high": gap + margin,
-        }
+        low, high = gap - margin, gap + margin
+        if bands and len(gaps):
+            pairs = zip(bands(name, tail), bands(reference, tail))
+            low, high = span(x.minus(y) for x, y in pairs) if name != reference else (0, 0)
+            low, high = np.minimum(low, gap), np.maximum(high, gap)  # a failed run has no pair
+        row: dict[str, Any] = {"difference": gap, "difference_low": low, "difference_high": high}
         if name == reference and len(gaps):
             row["verdict"] = "best" if against is None else "reference"
-        elif np.isnan(margin):
+        elif np.isnan(low):
             row["verdict"] = "too few runs"
-        elif abs(gap) <= margin:
+        elif low <= 0 <= high:
             row["verdict"] = "no clear difference"
         else:
             row["verdict"] = "worse" if (gap > 0) == lower_is_better else "better"

@@ -1,13 +1,16 @@
 """What tuning found: the choices, and how they did on runs that had no part in choosing them."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from sptsjax import checks
+from sptsjax.logs.bands import Band
 from sptsjax.sweeps.api import load
 from sptsjax.sweeps.export import write_csv
 from sptsjax.sweeps.grids import Labels
@@ -107,8 +110,8 @@ class Tuning:
                 at_edge=[", ".join(edges(self.search, choice)) for choice in choices],
                 failed_runs=[int((x["failed_at"] > 0).sum()) for x in ends.values()],
             )
-            luck = {name: _luck_of_the_log(end) for name, end in ends.items()}
-            compared = compare(finals, metric.lower_is_better, against, luck)
+            bands = functools.partial(self._bands, choices) if self.results.layout.on_log else None
+            compared = compare(finals, metric.lower_is_better, against, bands)
             frames.append(table.join(compared, on="policy").sort_values("place", kind="stable"))
         table = pd.concat(frames, ignore_index=True)
         if "enough_data" in table and not table["enough_data"].all():
@@ -128,11 +131,16 @@ class Tuning:
     def cautions(self) -> list[str]:
         """What a reader of the ranking must know, in sentences."""
         found = [f"{scarcity}."] if (scarcity := self.results.scarcity()) else []
+        if self.results.layout.on_log and not self.results.shadows:
+            found.append(
+                "These results have no shadow replays, so their intervals leave out how much a "
+                "policy's learning varies from log to log. Run the sweep again."
+            )
         plan, expected = plan_of(self.results), [self.fresh(choice) for choice in self.choices]
         if plan and plan["elsewhere"]:
             if scarcity := self.search.scarcity():
                 found.append(f"On the log that they were tuned on, {scarcity}.")
-        elif "matched" in self.results.layout.variables and has_rivals(self.search):
+        elif self.results.layout.on_log and has_rivals(self.search):
             found.append(
                 "The fresh runs replay the events that chose the settings, which flatters them. "
                 "Tune on other files."
@@ -163,6 +171,12 @@ class Tuning:
         write_csv(self.ranking(), Path(folder, "ranking.csv"))
         write_csv(self.summary(), Path(folder, "summary.csv"))
 
+    def _bands(self, choices: list[Choice], name: str, tail: float) -> list[Band]:
+        """On a log, the intervals of the reward of the policy's choice."""
+        labels = next(choice.labels for choice in choices if choice.policy == name)
+        row = points(self.results, name, self.results.fields(name)).index(labels)
+        return [Band(*np.array(band)[:, row]) for band in self.results.rates(name).bands(tail)]
+
     def _rows(self, results: Results) -> list[int]:
         """Where each choice is in `results.summary()`."""
         everything = [
@@ -182,10 +196,3 @@ def phrase(labels: Labels) -> str:
         f"{field} = {value:.4g}" if isinstance(value, float) else f"{field} = {value}"
         for field, value in labels.items()
     )
-
-
-def _luck_of_the_log(end: xr.Dataset) -> float:
-    """The standard error that more runs cannot reduce, since all replay the same events."""
-    if "matched" not in end:
-        return 0.0
-    return float(pd.Series(end["reward_sd"] ** 2 / end["matched"]).mean() ** 0.5)

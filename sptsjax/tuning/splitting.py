@@ -36,7 +36,7 @@ def some_values(results: Results, grids: dict[str, dict[str, list[Any]]]) -> Res
     known = results.layout.configurations
     used = {key: known[key] for entry in entries.values() for key, _ in entry.points}
     layout = results.layout._replace(policies=entries, configurations=used)
-    return Results(datasets, layout, results.provenance)
+    return Results(datasets, layout, results.provenance, results.shadows)
 
 
 def some_runs(results: Results, runs: range) -> Results:
@@ -44,4 +44,5 @@ def some_runs(results: Results, runs: range) -> Results:
     offset = results.layout.runs.start
     part = slice(runs.start - offset, runs.stop - offset, runs.step)
     datasets = {name: dataset.isel(run=part) for name, dataset in results.items()}
-    return Results(datasets, results.layout._replace(runs=runs), results.provenance)
+    layout = results.layout._replace(runs=runs)
+    return Results(datasets, layout, results.provenance, results.shadows)
