@@ -1,13 +1,9 @@
 """How commands report runs that failed."""
 
 import sys
-from collections import Counter
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
 from sptsjax.sweeps.api import describe_failures
-from sptsjax.sweeps.results import Results
 
 if TYPE_CHECKING:
     from sptsjax.tuning.outcome import Tuning
@@ -30,28 +26,3 @@ def exit_status(failure: str | None) -> int:
         return 0
     print(f"sptsjax: error: {failure}", file=sys.stderr)
     return RUNS_FAILED
-
-
-def summary(results: Results) -> pd.DataFrame:
-    return _counted(results.summary(), results.failures())
-
-
-def tuned_summary(tuning: "Tuning") -> pd.DataFrame:
-    parts = {"tuning runs": tuning.search, "fresh runs": tuning.results}
-    failures = [results.failures().assign(measured_on=name) for name, results in parts.items()]
-    return _counted(tuning.summary(), *failures)
-
-
-def _counted(table: pd.DataFrame, *failures: pd.DataFrame) -> pd.DataFrame:
-    """If any run failed, a column beside `runs` says how many each row's figures leave out."""
-    labels = [name for name in failures[-1] if name in table]
-
-    def rows(frame: pd.DataFrame) -> list[tuple[object, ...]]:
-        cells = frame.reindex(columns=labels).astype(object)
-        return list(cells.where(cells.notna(), None).itertuples(index=False, name=None))
-
-    counts = Counter(row for frame in failures for row in rows(frame))
-    if counts and "failed_runs" not in table:
-        after_runs = list(table).index("runs") + 1
-        table.insert(after_runs, "failed_runs", [counts[row] for row in rows(table)])
-    return table

@@ -14,9 +14,8 @@ if TYPE_CHECKING:
 
 LONGEST_TABLE = 24  # rows; a longer summary shows only the best of each policy
 
-Outcome = tuple[
-    "Results", str | None
-]  # and a sentence on the failed runs, if they fail the command
+# The results, and a sentence on the failed runs if they fail the command.
+Outcome = tuple["Results", str | None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -132,7 +131,6 @@ def _estimate(spec: "Spec", folder: Path | None) -> None:
 
 
 def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Outcome:
-    from sptsjax.commands import failures
     from sptsjax.sweeps.api import describe_failures
     from sptsjax.sweeps.execution import Execution
     from sptsjax.sweeps.export import write_csv
@@ -146,7 +144,7 @@ def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Out
         execution.compute()
         results = execution.results()
         if is_first:
-            summary = failures.summary(results)
+            summary = results.summary()
             if scarcity := results.scarcity():
                 warnings.warn(scarcity, RuntimeWarning, stacklevel=1)
             if any("tuning" in command for command in results.provenance):
@@ -160,7 +158,6 @@ def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Out
 
 def _tune(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Outcome:
     from sptsjax.commands import failures
-    from sptsjax.sweeps.export import write_csv
     from sptsjax.tuning.search import tune
 
     options = spec.options | (spec.tuning or {})
@@ -168,8 +165,7 @@ def _tune(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Outc
         spec.policies, spec.env, store=folder, distributed=distributed, spec=spec.text, **options
     )
     if is_first:
-        write_csv(tuning.ranking(), folder / "ranking.csv")
-        write_csv(failures.tuned_summary(tuning), folder / "summary.csv")
+        tuning.write(folder)
         _show(f"Final {tuning.results.metric.label}, on fresh runs:", tuning.ranking())
         for caution in tuning.cautions():
             print(caution)

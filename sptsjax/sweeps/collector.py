@@ -51,14 +51,13 @@ class Collector:
                         place[name][failed] = missing
 
     def missing(self, key: str, runs: range) -> list[range]:
-        """The stretches of `runs` that this configuration lacks. On a log, all need the shadows."""
-        shadows = [SHADOW_RUNS] if self.layout.on_log and key not in self._shadows else []
+        """The stretches of `runs` that this configuration lacks."""
         if runs == SHADOW_RUNS:
-            return shadows
+            return [runs] if self.layout.on_log and key not in self._shadows else []
         offset = self.layout.runs.start
         absent = self._places[key][0]["failed_at"][runs.start - offset : runs.stop - offset] < 0
         edges = np.flatnonzero(np.diff(absent, prepend=False, append=False)) + runs.start
-        return shadows + [range(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
+        return [range(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
     def results(self, provenance: list[dict[str, Any]]) -> Results:
         layout, datasets = self.layout, {}

@@ -15,6 +15,7 @@ import numpy as np
 
 from sptsjax.engine.tasks import Task
 from sptsjax.errors import InputError
+from sptsjax.logs.shadows import SHADOW_RUNS
 from sptsjax.sweeps import agreement, hosts
 from sptsjax.sweeps.collector import Collector
 from sptsjax.sweeps.description import digest
@@ -103,7 +104,9 @@ class Execution(contextlib.ExitStack):
 
         for block in self.store.blocks(skip=self._held) if self.store else ():
             self._keep(block)
-        is_done = not any(collector.missing(key, runs) for key, runs in wanted.items())
+        is_done = not any(
+            collector.missing(key, x) for key, runs in wanted.items() for x in (runs, SHADOW_RUNS)
+        )
         self._meet("has read the store", {"the store": "complete" if is_done else "incomplete"})
         if is_done:
             return

@@ -67,13 +67,18 @@ class Results(Mapping[str, xr.Dataset]):
         return self[name][self.metric.name].isel(t=-1, drop=True).astype(float)
 
     def summary(self) -> pd.DataFrame:
-        """One row for each configuration: statistics of the final metric over its sound runs."""
-        frames = []
+        """One row for each configuration: statistics of the final metric over its sound runs.
+
+        If any run failed, `failed_runs` says how many each row leaves out.
+        """
+        frames, failed = [], {name: (x["failed_at"] > 0).sum("run") for name, x in self.items()}
+        any_failed = any(counts.any() for counts in failed.values())
         for name in self:
             finals = pd.DataFrame(self.final(name).to_numpy().reshape(-1, self[name].sizes["run"]))
             q25, median, q75 = finals.quantile([0.25, 0.5, 0.75], axis=1).to_numpy()
             statistics = {
                 "runs": finals.count(axis=1),
+                **({"failed_runs": failed[name].to_numpy().ravel()} if any_failed else {}),
                 "mean": finals.mean(axis=1),
                 "se": finals.sem(axis=1),
                 "median": median,

@@ -21,7 +21,7 @@ from sptsjax.sweeps.resources import check_before_building
 
 # Results give these names to their own axes and columns.
 RESERVED = {"policy", "run", "runs", "t", "mean", "se", "median", "q25", "q75", "failed_at"}
-RESERVED |= {"reward", "reward_sd", "matched", "low", "high", "lift", "enough_data"}
+RESERVED |= {"reward", "reward_sd", "matched", "low", "high", "lift", "enough_data", "failed_runs"}
 
 
 class Study(NamedTuple):

@@ -126,6 +126,8 @@ class Tuning:
         fresh = fresh.iloc[self._rows(self.results)]
         fresh.index = pd.Index(self._rows(self.search))
         table = pd.concat([fresh, searched.drop(fresh.index.unique())])
+        if "failed_runs" in table:  # only one of the two may have had the column
+            table["failed_runs"] = table["failed_runs"].fillna(0).astype(int)
         return table.sort_index(kind="stable").reset_index(drop=True)
 
     def cautions(self) -> list[str]:

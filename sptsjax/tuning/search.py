@@ -65,7 +65,14 @@ def tune(
     def execution(source: Any, numbers: range, folder: str | Path | None) -> Execution:
         shared: dict[str, Any] = {"horizon": horizon, "seed": seed, "records": records}
         study = make_study(policies, source, runs=numbers, dtype=dtype, **shared)
-        return Execution(study, folder, progress=progress, distributed=distributed, spec=spec)
+        return Execution(
+            study,
+            folder,
+            progress=progress,
+            distributed=distributed,
+            spec=spec,
+            grids=(policies, source),
+        )
 
     evaluation = search = execution(env, range(used if elsewhere else 0, used + runs), store)
     evaluation.provenance["tuning"] = plan
