@@ -47,8 +47,8 @@ def test_a_warm_cache_gives_the_cold_ones_results(job, tmp_path):
 def test_a_damaged_entry_is_compiled_again_and_never_run(tmp_path):
     cold = run(CACHED_JOBS["scalar form"], tmp_path)
     for path, content in entries(tmp_path).items():
-        code = content.index(b"\x7fELF") + 64  # the machine code follows this header
-        path.write_bytes(content[:code] + b"\x0f\x0b" * 64 + content[code + 128 :])
+        middle = len(content) // 2
+        path.write_bytes(content[:middle] + b"\x0f\x0b" * 64 + content[middle + 128 :])
     damaged = entries(tmp_path)
     assert run(CACHED_JOBS["scalar form"], tmp_path) == cold
     assert all(content != damaged[path] for path, content in entries(tmp_path).items())

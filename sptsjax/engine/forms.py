@@ -27,6 +27,7 @@ from sptsjax.engine.signature import Signature
 from sptsjax.errors import InputError
 
 SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
+MOST_CARRIED = 2000  # numbers of state; with an array for each, more would outgrow the cache
 
 
 def trace_round(signature: Signature, leaves: Any, words: Array, run: one.Run, t: Array) -> Any:
@@ -107,6 +108,8 @@ class ScalarForm:
         self.operations = len(needed.union(ancestors(in_loops)))
         if self.operations > limit:
             raise Unsupported(f"more than {limit:,} scalar operations")
+        if len(self.state) > MOST_CARRIED:
+            raise Unsupported(f"a state of more than {MOST_CARRIED:,} numbers")
 
     def pack(self, run: one.Run, block: Block) -> Arrays:
         entries = [(x, at) for x in jax.tree.leaves(run) for at in np.ndindex(x.shape[2:])]

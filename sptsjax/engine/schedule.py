@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from sptsjax.engine.graph import Node, ancestors
@@ -24,6 +24,7 @@ class Limits(NamedTuple):
 # faster than a kernel's length. On an accelerator each kernel is a launch, so one is best.
 CPU_LIMITS = Limits(operations=2000, arrays=245)
 NO_LIMITS = Limits(operations=10**9, arrays=10**9)
+KERNEL_COST, RESULT_COST = 20, 3  # of a call and of writing an array, where reading one costs 1
 
 
 class Kernel(NamedTuple):
@@ -47,6 +48,12 @@ def schedule(outputs: Collection[Node], given: dict[Node, int], limits: Limits) 
 
     A loop, and each of its final values, is a kernel of its own.
     """
+    # Which output comes first decides how many values must pass from one kernel to the next.
+    options = (_schedule(list(outputs)[::way], given, limits) for way in (1, -1))
+    return min(options, key=lambda kernels: sum(len(kernel.results) for kernel in kernels))
+
+
+def _schedule(outputs: list[Node], given: dict[Node, int], limits: Limits) -> list[Kernel]:
     places = {
         node: Place(0, axes, 0, _kind(node), node.dtype.kind in "iu")
         for node, axes in given.items()
@@ -66,7 +73,7 @@ def schedule(outputs: Collection[Node], given: dict[Node, int], limits: Limits) 
     return [
         Kernel(places[piece[0]].axes, piece, results)
         for _, alike in itertools.groupby(sorted(nodes, key=order), order)
-        for piece, results in _cut(alike, readers, limits)
+        for piece, results in _cut(list(alike), readers, limits)
     ]
 
 
@@ -120,15 +127,29 @@ def _short_lived_order(outputs: Collection[Node], given: Collection[Node]) -> li
 
 
 def _cut(
-    nodes: Iterable[Node], readers: Counter[Node], limits: Limits
+    nodes: list[Node], readers: Counter[Node], limits: Limits
 ) -> Iterator[tuple[list[Node], list[Node]]]:
-    piece: list[Node] = []
+    """Pieces, each with its results. Arrays cost more than operations, so cut where few cross."""
+    while nodes:
+        crossing = [(len(x), len(y)) for x, y in _borders(nodes[: limits.operations], readers)]
+        costs = {
+            length: (KERNEL_COST + operands + RESULT_COST * results) / length
+            for length, (operands, results) in enumerate(crossing, 1)
+            if operands + results <= limits.arrays or length == 1
+        }
+        length = len(nodes) if len(nodes) in costs else min(costs, key=costs.__getitem__)
+        *_, (_, results) = _borders(nodes[:length], readers)
+        yield nodes[:length], list(results)
+        nodes = nodes[length:]
+
+
+def _borders(
+    nodes: list[Node], readers: Counter[Node]
+) -> Iterator[tuple[Collection[Node], Collection[Node]]]:
+    """The operands and the results of a kernel that ended at each node in turn."""
     operands: set[Node] = set()
-    unread: dict[Node, int] = {}  # for each node of the piece, how many readers are yet to come
+    unread: dict[Node, int] = {}  # for each node so far, how many readers are yet to come
     for node in nodes:
-        if len(piece) == limits.operations or len(operands) + len(unread) >= limits.arrays:
-            yield piece, list(unread)
-            piece, operands, unread = [], set(), {}
         for arg in node.args:
             if arg in unread:
                 unread[arg] -= 1
@@ -136,6 +157,5 @@ def _cut(
                     del unread[arg]
             elif not arg.is_constant:
                 operands.add(arg)
-        piece.append(node)
         unread[node] = readers[node]
-    yield piece, list(unread)
+        yield operands, unread

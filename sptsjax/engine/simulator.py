@@ -30,7 +30,7 @@ from sptsjax.engine.tasks import (
 
 VECTOR = 16  # float32 lanes in the widest CPU register
 CPU_LANES = 512  # fewer pay too much for each kernel's call, and more leave the cache
-LARGE_ROUND = 7000  # scalar operations
+LARGE_ROUND = 9000  # scalar operations
 CPU_ARRAY_BYTES = 2**23
 ACCELERATOR_LANES = 2**18
 SECONDS_PER_CALL = 0.1  # the pace of progress reports, and of the answer to Ctrl-C

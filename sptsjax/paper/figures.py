@@ -43,7 +43,7 @@ def write_figures(tuning: Tuning, published: pd.DataFrame, folder: Path) -> None
         for name, figure in figures.items():
             for ending in ("png", "pdf"):
                 figure.savefig(content := io.BytesIO(), format=ending)
-                write_atomically(folder / f"{name}.{ending}", content.getbuffer())
+                write_atomically(folder / f"{name}.{ending}", content.getvalue())
 
 
 def regret(tuning: Tuning) -> Figure:

@@ -183,7 +183,7 @@ def _refusal(conflict: Conflict, stored: Manifest, spec: str | None) -> str:
 def _write(path: Path, arrays: dict[str, Any]) -> None:
     content = io.BytesIO()
     np.savez(content, **arrays)
-    write_atomically(path, content.getbuffer())
+    write_atomically(path, content.getvalue())  # a view of it can crash Python 3.12.1's collector
 
 
 def _read(path: Path) -> dict[str, np.ndarray] | None:
