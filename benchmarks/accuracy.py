@@ -9,7 +9,7 @@ import numpy as np
 from measure import print_header, print_row
 
 import sptsjax as sx
-from sptsjax.catalog import POLICIES
+from sptsjax.specs.catalog import POLICIES
 
 
 def draws(runs=2048):

@@ -14,7 +14,7 @@ import sptsjax as sx
 
 def search_rounds(tuning):
     computed = sum(int((x["failed_at"] >= 0).sum()) for x in tuning.search.values())
-    return computed * tuning.search.layout.stops[-1]
+    return computed * tuning.search.schema.stops[-1]
 
 
 def main():

@@ -11,11 +11,11 @@ from jax.experimental import topologies
 from measure import print_header, print_row
 
 import sptsjax as sx
-from sptsjax.catalog import POLICIES
-from sptsjax.engine import signature
-from sptsjax.engine.forms import choose_form
-from sptsjax.engine.kernels import Block
-from sptsjax.engine.program import Program
+from sptsjax.compiler.forms import choose_form
+from sptsjax.compiler.kernels import Block
+from sptsjax.runtime import signature
+from sptsjax.runtime.program import Program
+from sptsjax.specs.catalog import POLICIES
 
 H100 = {
     "core_count": 132,

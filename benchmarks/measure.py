@@ -70,7 +70,7 @@ def problem(cell):
     from baselines import has_blocks, true_mu
 
     import sptsjax as sx
-    from sptsjax.catalog import POLICIES
+    from sptsjax.specs.catalog import POLICIES
 
     kind = _guides_policy() if cell.policy == "guide" else POLICIES[cell.policy]
     fields = {key: getattr(cell, key) for key in ("draws", "baseline") if key in kind.fields()}

@@ -1,7 +1,8 @@
 from . import plots as plots
 from . import testing as testing
 from . import theory as theory
-from .component import Component as Component
+from .core.component import Component as Component
+from .core.errors import InputError as InputError
 from .environments.confounders import Constant as Constant
 from .environments.confounders import Jumps as Jumps
 from .environments.confounders import Logarithmic as Logarithmic
@@ -27,9 +28,8 @@ from .environments.noise import GaussianNoise as GaussianNoise
 from .environments.noise import StudentTNoise as StudentTNoise
 from .environments.noise import UniformNoise as UniformNoise
 from .environments.presets import kim_paik as kim_paik
-from .errors import InputError as InputError
-from .logs.estimators import evaluate as evaluate
-from .logs.source import Log as Log
+from .logs.log import Log as Log
+from .offline.estimators import evaluate as evaluate
 from .policies.action_centered_ts import ActionCenteredTS as ActionCenteredTS
 from .policies.base import Policy as Policy
 from .policies.bose import BOSE as BOSE
@@ -46,9 +46,9 @@ from .policies.regression import Terms as Terms
 from .policies.semiparametric_ts import SemiparametricTS as SemiparametricTS
 from .policies.uniform import Uniform as Uniform
 from .reporting.page import report as report
-from .round import run_key as run_key
-from .simulation import Trace as Trace
-from .simulation import simulate as simulate
+from .rounds.play import run_key as run_key
+from .simulation.single import Trace as Trace
+from .simulation.single import simulate as simulate
 from .sweeps.api import load as load
 from .sweeps.api import sweep as sweep
 from .sweeps.grids import grid as grid

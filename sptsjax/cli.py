@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from sptsjax.errors import InputError
+from sptsjax.core.errors import InputError
 
 COMMANDS = {
     "reproduce": "run the paper's experiment, and write its figures and tables",

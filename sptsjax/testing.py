@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import partial_eval
 
-from sptsjax import checks, lapack
+from sptsjax.core import checks, lapack
+from sptsjax.core.errors import InputError
 from sptsjax.environments.contexts import Ball, FixedArms
 from sptsjax.environments.environment import Environment
 from sptsjax.environments.noise import BernoulliRewards
-from sptsjax.errors import InputError
 from sptsjax.policies.base import Policy, check_policy_type, in_a_round
 from sptsjax.policies.choice import Decision
-from sptsjax.simulation import simulate
+from sptsjax.simulation.single import simulate
 
 DRAWS = 4096  # for each distribution that is checked
 RUNS, HORIZON = 16, 100
@@ -110,7 +110,7 @@ def _require(holds: Any, fault: str) -> None:
         raise AssertionError(fault)
 
 
-def _layout(tree: Any) -> Any:
+def _schema(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
 
 
@@ -128,9 +128,9 @@ def _check_shapes(policy: Policy, state: Any, contexts: np.ndarray) -> None:
     chex.assert_shape(
         probs, contexts.shape[:1], custom_message="probs must have one entry for each arm"
     )
-    before = _layout(jax.eval_shape(lambda: state))
-    after = _layout(jax.eval_shape(Policy.update, policy, state, contexts, decision, 0.0))
-    _require(before == after, f"learn must keep the state's layout, {before}, but gave {after}")
+    before = _schema(jax.eval_shape(lambda: state))
+    after = _schema(jax.eval_shape(Policy.update, policy, state, contexts, decision, 0.0))
+    _require(before == after, f"learn must keep the state's schema, {before}, but gave {after}")
 
 
 def _check_runs(policy: Policy, env: Environment, loss_by_chance: float) -> Any:

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from sptsjax.engine.tasks import Metric, Task, Variable
-from sptsjax.sweeps.collector import Collector
-from sptsjax.sweeps.layout import Entry, Layout, Point
+from sptsjax.runtime.tasks import Metric, Task, Variable
+from sptsjax.store.schema import Entry, Point, ResultSchema
+from sptsjax.sweeps.buffer import ResultBuffer
 
 REGRET = Metric("regret", "cumulative regret", lower_is_better=True)
 REWARD = Metric("reward", "reward per matched event", lower_is_better=False)
@@ -37,7 +37,7 @@ def made_up(policies, environment_fields=(), metric=REGRET, matched=None):
     runs, described = range(finals.shape[1]), {"policy": {}, "environment": {}}
     fields, configurations = list(environment_fields), dict.fromkeys(rows, described)
     settings = {"rewards": "binary", "uniform_reward": 0.01}
-    layout = Layout(settings, runs, STOPS, metric, variables, fields, entries, configurations)
-    collector = Collector(layout)
-    collector.add(Task(tuple(rows), runs), table)
-    return collector.results([])
+    schema = ResultSchema(settings, runs, STOPS, metric, variables, fields, entries, configurations)
+    buffer = ResultBuffer(schema)
+    buffer.add(Task(tuple(rows), runs), table)
+    return buffer.results([])

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sptsjax.errors import InputError
+from sptsjax.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

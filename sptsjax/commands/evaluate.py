@@ -32,9 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sptsjax.logs.estimators import evaluate
-    from sptsjax.logs.source import Log
-    from sptsjax.sweeps.export import check_folder, refuse_overwriting, write_csv
+    from sptsjax.logs.log import Log
+    from sptsjax.offline.estimators import evaluate
+    from sptsjax.store.export import check_folder, refuse_overwriting, write_csv
 
     options = {name: x for name in TABLE_OPTIONS if (x := getattr(arguments, name)) is not None}
     log = Log(arguments.files, arguments.format, **options)

@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sptsjax.errors import InputError
+from sptsjax.core.errors import InputError
 
 if TYPE_CHECKING:
     from sptsjax.specs import Spec
@@ -48,10 +48,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("--coordinator, --processes and --process need --distributed")
 
     from sptsjax.commands.failures import exit_status
+    from sptsjax.runtime import hosts
     from sptsjax.specs import read_spec
     from sptsjax.specs.imports import blaming_users_code
-    from sptsjax.sweeps import hosts
-    from sptsjax.sweeps.export import check_target
+    from sptsjax.store.export import check_target
 
     # Hosts join before a user's module can start JAX, and before any check that one alone may fail.
     joins = arguments.distributed and not arguments.dry_run
@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _refuse_overwriting(spec: "Spec", folder: Path | None, exports: list[Path]) -> None:
-    from sptsjax.sweeps.export import refuse_overwriting
+    from sptsjax.store.export import refuse_overwriting
 
     tables = [] if folder is None else [folder / "summary.csv", folder / "ranking.csv"]
     for path in tables + exports:
@@ -101,42 +101,42 @@ def _refuse_if_too_large(spec: "Spec") -> None:
 
 
 def _estimate(spec: "Spec", folder: Path | None) -> None:
+    from sptsjax.store.folder import Store
     from sptsjax.sweeps import resources
     from sptsjax.sweeps.grids import as_grid
     from sptsjax.sweeps.identity import identified, remaker
-    from sptsjax.sweeps.store import Store
-    from sptsjax.sweeps.study import make_study
+    from sptsjax.sweeps.plan import make_plan
 
     runs, searched = spec.options["runs"], _tuning_runs(spec)
-    study = make_study(spec.policies, spec.env, **spec.options | {"runs": searched + runs})
+    study = make_plan(spec.policies, spec.env, **spec.options | {"runs": searched + runs})
     needed, bound = resources.needs(study), ""
     if spec.tuning is not None:  # the grid gets the tuning runs, and only the choices the others
         search = study
         if "tune_on" in spec.tuning:
             options = spec.options | {"runs": searched}
-            search = make_study(spec.policies, spec.tuning["tune_on"], **options)
+            search = make_plan(spec.policies, spec.tuning["tune_on"], **options)
         tuned = needed.configurations * searched
         fresh = len(as_grid(spec.env)) * len(spec.policies) * runs
-        rounds = tuned * search.layout.stops[-1] + fresh * study.layout.stops[-1]
-        disk = (tuned + fresh) * study.layout.bytes_per_run()
+        rounds = tuned * search.schema.stops[-1] + fresh * study.schema.stops[-1]
+        disk = (tuned + fresh) * study.schema.bytes_per_run()
         needed, bound = needed._replace(rounds=rounds, disk=disk), "at most "
     print(f"configurations  {needed.configurations:,}")
     print(f"rounds          {bound}{needed.rounds:,}")
     print(f"memory          about {resources.size(needed.memory)}")
     print(f"disk            about {resources.size(needed.disk)}")
     if folder is not None:
-        store = Store(folder, remaker(spec.policies, spec.env, study.layout))
-        store.merged_with(identified(study).layout, spec.text)
+        store = Store(folder, remaker(spec.policies, spec.env, study.schema))
+        store.merged_with(identified(study).schema, spec.text)
     resources.check_fits(study, folder)
 
 
 def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Outcome:
+    from sptsjax.store.export import write_csv
     from sptsjax.sweeps.api import describe_failures
     from sptsjax.sweeps.execution import Execution
-    from sptsjax.sweeps.export import write_csv
-    from sptsjax.sweeps.study import make_study
+    from sptsjax.sweeps.plan import make_plan
 
-    study = make_study(spec.policies, spec.env, **spec.options)
+    study = make_plan(spec.policies, spec.env, **spec.options)
     grids = spec.policies, spec.env
     with Execution(
         study, folder, distributed=distributed, spec=spec.text, grids=grids
@@ -151,7 +151,7 @@ def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Out
                 (folder / "ranking.csv").unlink(missing_ok=True)  # it is of an earlier spec
             write_csv(summary, folder / "summary.csv")
             _show_summary(summary, results)
-    rounds = f"{execution.rounds_computed:,} of {study.layout.rounds():,} rounds"
+    rounds = f"{execution.rounds_computed:,} of {study.schema.rounds():,} rounds"
     print(f"Computed {rounds}. The results are in {folder / 'summary.csv'}")
     return results, describe_failures(results)
 
@@ -179,7 +179,7 @@ def _show_summary(summary: Any, results: Any) -> None:
         ranked = summary.sort_values("mean", ascending=results.metric.lower_is_better)
         if "failed_runs" in ranked:  # a mean without the failed runs flatters
             ranked = ranked.sort_values("failed_runs", kind="stable")
-        best = ranked.drop_duplicates(["policy", *results.layout.environment_fields]).sort_index()
+        best = ranked.drop_duplicates(["policy", *results.schema.environment_fields]).sort_index()
         if len(best) < len(summary):
             title += " at each policy's best values (chosen on these same runs, so flattering)"
         summary = best

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sptsjax import checks
-from sptsjax.component import Component
+from sptsjax.core import checks
+from sptsjax.core.component import Component
 
 
 class Situation(NamedTuple):

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sptsjax import checks
-from sptsjax.component import Component
+from sptsjax.core import checks
+from sptsjax.core.component import Component
+from sptsjax.core.errors import InputError
 from sptsjax.environments.sampling import in_ball, on_sphere, open_uniform
-from sptsjax.errors import InputError
 
 
 class RandomContexts(Component):

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sptsjax import checks
-from sptsjax.component import Component
+from sptsjax.core import checks
+from sptsjax.core.component import Component
+from sptsjax.core.errors import InputError
 from sptsjax.environments.confounders import Constant
 from sptsjax.environments.noise import GaussianNoise
-from sptsjax.errors import InputError
 
 
-class Offer(NamedTuple):
+class ArmSet(NamedTuple):
     """The arms of one round."""
 
     contexts: Array  # (arms, dim)
@@ -51,7 +51,7 @@ class Environment(Component):
         offer = jax.eval_shape(lambda: self.offer(jax.random.key(0), jnp.int32(1)))
         return offer.contexts.shape
 
-    def offer(self, key: Array, t: Array) -> Offer:
+    def offer(self, key: Array, t: Array) -> ArmSet:
         drawn = self.contexts(key, t)
         contexts, available = drawn if isinstance(drawn, tuple) else (drawn, None)
         contexts = jnp.asarray(contexts, float)
@@ -59,7 +59,7 @@ class Environment(Component):
             raise InputError(f"contexts must return shape (arms, dim), not {contexts.shape}")
         checks.number("the number of arms", len(contexts), 1, checks.MAX_ARMS)
         everyone = jnp.ones(len(contexts), bool)
-        return Offer(contexts, everyone if available is None else jnp.asarray(available))
+        return ArmSet(contexts, everyone if available is None else jnp.asarray(available))
 
     def draw_mu(self, key: Array) -> Array:
         _, dim = self.shape

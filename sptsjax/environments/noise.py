@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sptsjax import checks
-from sptsjax.component import Component
+from sptsjax.core import checks
+from sptsjax.core.component import Component
 from sptsjax.environments.sampling import open_uniform
 
 

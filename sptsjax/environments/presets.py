@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sptsjax import checks
+from sptsjax.core import checks
 from sptsjax.environments.confounders import Constant, Logarithmic, MinusBest
 from sptsjax.environments.contexts import Blocks
 from sptsjax.environments.environment import Environment

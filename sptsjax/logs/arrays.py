@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sptsjax import checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.logs.events import EMPTY, Events, Reader
 from sptsjax.logs.rows import LARGEST, PROBABILITY
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import kl_div
 
-from sptsjax import checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.logs import names
 from sptsjax.logs.events import EMPTY, Events, Reader
 from sptsjax.logs.tally import FEW_LEVELS, SURE, Tally, rounding_slack

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from sptsjax import checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.logs.names import find_slip, level_name
 from sptsjax.logs.rows import Rows
 from sptsjax.logs.sheets import column_key

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sptsjax.errors import InputError
+from sptsjax.core.errors import InputError
 from sptsjax.logs.events import Reader
 from sptsjax.logs.tally import TOLERANCE, Tally
 

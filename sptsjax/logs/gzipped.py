@@ -5,7 +5,7 @@ import gzip
 import zlib
 from pathlib import Path
 
-from sptsjax.errors import InputError
+from sptsjax.core.errors import InputError
 
 ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
-from sptsjax import checks
+from sptsjax.core import checks
 
 RARER = 200  # a slip is at least this many times rarer than the name that was meant
 _GAPS = re.compile(r"(?<=[^\W\d_])[ ._-]+")  # after a letter: red_coat, red coat, hat.

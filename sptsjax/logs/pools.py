@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Container
 
-from sptsjax import checks
+from sptsjax.core import checks
 from sptsjax.logs.names import plain_name
 
 ITEM = "\x01"  # comes before each item of a real list, which needs no parsing

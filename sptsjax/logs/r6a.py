@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from sptsjax.errors import InputError
+from sptsjax.core.errors import InputError
 from sptsjax.logs import gzipped
 from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from sptsjax.errors import InputError
+from sptsjax.core.errors import InputError
 from sptsjax.logs.contradictions import Judge
 from sptsjax.logs.events import Events, Reader
 from sptsjax.logs.floor import check_floor, replay_floor

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sptsjax.errors import InputError
+from sptsjax.core.errors import InputError
 from sptsjax.logs import pools
 from sptsjax.logs.names import plain_name
 

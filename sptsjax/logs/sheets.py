@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
-from sptsjax import checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.logs import gzipped, pools
 from sptsjax.logs.rows import Rows
 

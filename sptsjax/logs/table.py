@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sptsjax import checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
 from sptsjax.logs.features import Encoder, indicators
 from sptsjax.logs.names import unknown_arm

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from sptsjax.component import Component
+from sptsjax.core.component import Component
 from sptsjax.environments.confounders import Situation
 from sptsjax.environments.environment import Environment
 from sptsjax.environments.presets import KIM_PAIK_CASES, kim_paik

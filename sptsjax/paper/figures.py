@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from sptsjax import plots
-from sptsjax.files import write_atomically
+from sptsjax.core.files import write_atomically
 from sptsjax.paper.experiment import NAMES
 from sptsjax.plots import style
 from sptsjax.tuning.outcome import Tuning

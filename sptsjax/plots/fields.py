@@ -8,8 +8,8 @@ import xarray as xr
 from matplotlib import colormaps, colors
 from matplotlib.axes import Axes
 
-from sptsjax import checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.plots import style
 from sptsjax.plots.style import Findings
 from sptsjax.sweeps.grids import Labels
@@ -38,7 +38,7 @@ def sensitivity(
     swept = dict.fromkeys(each for name in names for each in tuning.results.fields(name))
     for each in fields:
         checks.known_keys("the sweep", [each], swept)
-    of_world = [each for each in fields if each in tuning.results.layout.environment_fields]
+    of_world = [each for each in fields if each in tuning.results.schema.environment_fields]
     if of_world and len(fields) > 1:
         raise InputError(f"{of_world[0]} belongs to the environment; plot it on its own")
 
@@ -99,7 +99,7 @@ def heatmap(
     checks.known_keys(f"the sweep of {policy!r}", [x, y], tuning.results.fields(policy))
     if x == y:
         raise InputError(f"x and y must be two different fields, but both are {x!r}")
-    of_world = [each for each in (x, y) if each in tuning.results.layout.environment_fields]
+    of_world = [each for each in (x, y) if each in tuning.results.schema.environment_fields]
     # Over two of the environment's fields only the choices are shown, and they have fresh runs.
     source = tuning.results if len(of_world) == 2 else tuning.search
     axes = {field: _in_order(tuning.results[policy][field]) for field in (x, y)}

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from sptsjax import checks
+from sptsjax.core import checks
 from sptsjax.plots import style
 from sptsjax.plots.style import Findings
 from sptsjax.sweeps.grids import Labels
@@ -43,7 +43,7 @@ def curves(
     tuning = style.as_tuning(findings)
     metric, names = tuning.results.metric, list(tuning.results)
     variable = variable or metric.name
-    variables = tuning.results.layout.variables
+    variables = tuning.results.schema.variables
     checks.choice("variable", variable, [name for name, x in variables.items() if x.is_curve])
     whole = findings if isinstance(findings, Results) else tuning.search
     options = [
@@ -75,7 +75,7 @@ def curves(
             "event" if "matched" in variables else "round",
             metric.label if variable == metric.name else LABELS.get(variable, variable),
         )
-        ax.set_xlim(0, tuning.results.layout.stops[-1])
+        ax.set_xlim(0, tuning.results.schema.stops[-1])
         ax.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         if not lines:

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from sptsjax import checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.sweeps.grids import Labels
 from sptsjax.sweeps.results import Results
 from sptsjax.tuning.outcome import Tuning, phrase

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sptsjax import checks
+from sptsjax.core import checks
 from sptsjax.policies import thompson
 from sptsjax.policies.centred import CentredPolicy
 from sptsjax.policies.choice import Decision, draw

@@ -13,9 +13,9 @@ from jax import Array
 from jax.extend.core import valid_jaxtype
 from jax.typing import ArrayLike
 
-from sptsjax import checks, lapack
-from sptsjax.component import Component
-from sptsjax.errors import InputError
+from sptsjax.core import checks, lapack
+from sptsjax.core.component import Component
+from sptsjax.core.errors import InputError
 from sptsjax.policies import regression
 from sptsjax.policies.choice import Decision
 

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sptsjax import checks
+from sptsjax.core import checks
 from sptsjax.policies.centred import CentredPolicy
 from sptsjax.policies.choice import Decision, draw, greedy, uniform_over
 from sptsjax.policies.regression import State, Terms, whiten_gaps

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 import jax.numpy as jnp
 from jax import Array
 
-from sptsjax import checks
+from sptsjax.core import checks
 from sptsjax.policies import regression
 from sptsjax.policies.base import Policy
 from sptsjax.policies.baselines import Baseline, Outcome, RidgeBaseline

@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from sptsjax import checks
+from sptsjax.core import checks
 from sptsjax.policies.choice import Decision, best_under, draw, uniform_over
 from sptsjax.policies.linear import LinearPolicy
 from sptsjax.policies.regression import State, solve

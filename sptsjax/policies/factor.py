@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sptsjax import lapack
-from sptsjax.numerics import compensated_add, lower_product
+from sptsjax.core import lapack
+from sptsjax.core.numerics import compensated_add, lower_product
 
 BLAS_COLUMNS = 8
 

@@ -18,8 +18,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sptsjax import checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.policies.baselines import Baseline, Outcome
 
 Optimizer = str | Callable[..., Any]  # a name in optax, or rate -> optax.GradientTransformation

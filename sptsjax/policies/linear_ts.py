@@ -3,7 +3,7 @@
 import jax
 from jax import Array
 
-from sptsjax import checks
+from sptsjax.core import checks
 from sptsjax.policies import thompson
 from sptsjax.policies.choice import Decision, draw
 from sptsjax.policies.linear import LinearPolicy

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from sptsjax import checks
+from sptsjax.core import checks
 from sptsjax.policies.choice import Decision, draw, greedy
 from sptsjax.policies.linear import LinearPolicy
 from sptsjax.policies.regression import State, whiten

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sptsjax.numerics import compensated_add
+from sptsjax.core.numerics import compensated_add
 from sptsjax.policies import factor
 from sptsjax.policies.factor import Factor
 

@@ -5,12 +5,12 @@ import warnings
 from importlib import resources
 from pathlib import Path
 
-from sptsjax.errors import InputError
-from sptsjax.files import write_atomically
+from sptsjax.core.errors import InputError
+from sptsjax.core.files import write_atomically
 from sptsjax.plots.style import Findings, as_tuning
 from sptsjax.reporting import sections
 from sptsjax.reporting.markup import Html, tag
-from sptsjax.sweeps.export import check_folder
+from sptsjax.store.export import check_folder
 from sptsjax.tuning.outcome import Tuning
 
 # The page runs no script and fetches nothing, and says so to the browser.

@@ -18,8 +18,8 @@ MOST_CAUTIONS = 12
 
 
 def overview(tuning: Tuning) -> Html:
-    results, layout = tuning.results, tuning.results.layout
-    fresh, searched = len(layout.runs), len(tuning.search.layout.runs)
+    results, schema = tuning.results, tuning.results.schema
+    fresh, searched = len(schema.runs), len(tuning.search.schema.runs)
     method = f"There was nothing to choose, so all {fresh:,} runs are reported."
     if tuning.search is not results:
         plan = plan_of(results) or {"stages": [], "elsewhere": False}
@@ -36,8 +36,8 @@ def overview(tuning: Tuning) -> Html:
         [
             tag(
                 "p",
-                f"Policies: {len(results):,}. Configurations: {len(layout.configurations):,}. "
-                f"Rounds in a run: {layout.stops[-1]:,}. {method}",
+                f"Policies: {len(results):,}. Configurations: {len(schema.configurations):,}. "
+                f"Rounds in a run: {schema.stops[-1]:,}. {method}",
             ),
             [tag("p", caution, kind="caution") for caution in cautions[:MOST_CAUTIONS]],
             omitted(len(cautions[MOST_CAUTIONS:]), "cautions; the ranking flags them all"),
@@ -49,7 +49,7 @@ def ranking(tuning: Tuning) -> Html:
     metric, rows = tuning.results.metric, tuning.ranking()
     own = {field for choice in tuning.choices for field in choice.settings}
     chosen = {(c.policy, *c.environment.values()): phrase(c.settings) for c in tuning.choices}
-    places = rows[["policy", *tuning.results.layout.environment_fields]].itertuples(index=False)
+    places = rows[["policy", *tuning.results.schema.environment_fields]].itertuples(index=False)
     rows.insert(list(rows).index("policy") + 1, "chosen settings", [chosen[x] for x in places])
     rows["difference_low"] = [
         f"{cell(low)} to {cell(high)}" if low < high else ""
@@ -59,7 +59,7 @@ def ranking(tuning: Tuning) -> Html:
     rows = rows.drop(columns=[*own, "difference_high", "q25", "q75", *empty])
     rows = rows.drop(columns="enough_data", errors="ignore")  # the verdict tells
     headings = {"difference_low": "95% interval", "at_edge": "at edge", "failed_runs": "failed"}
-    on_log = tuning.results.layout.on_log
+    on_log = tuning.results.schema.on_log
     note = (
         f"Final {metric.label}; {'lower' if metric.lower_is_better else 'higher'} is better. "
         "The difference from the best policy is paired, run by run, and the intervals of one "
@@ -112,7 +112,7 @@ def fields(tuning: Tuning) -> Html | None:
 
 
 def heatmaps(tuning: Tuning) -> Html | None:
-    of_world = tuning.results.layout.environment_fields
+    of_world = tuning.results.schema.environment_fields
     pairs = [
         (name, x, y)
         for name in tuning.results
@@ -137,7 +137,7 @@ def configurations(tuning: Tuning) -> Html:
 
 
 def provenance(tuning: Tuning) -> Html:
-    results, layout = tuning.results, tuning.results.layout
+    results, schema = tuning.results, tuning.results.schema
     commands = pd.DataFrame(
         {key: value for key, value in entry.items() if key not in ("versions", "spec", "tuning")}
         | entry["versions"]
@@ -146,8 +146,8 @@ def provenance(tuning: Tuning) -> Html:
     parts: list[Any] = [table(commands)]
     for spec in dict.fromkeys(filter(None, (entry.get("spec") for entry in results.provenance))):
         parts.append(tag("details", tag("summary", "Spec"), tag("pre", spec), open=""))
-    for name, entry in layout.policies.items():
-        first, *others = (layout.configurations[point.key] for point in entry.points)
+    for name, entry in schema.policies.items():
+        first, *others = (schema.configurations[point.key] for point in entry.points)
         fixed = [
             (part, field, str(value))
             for part in ("policy", "environment")
@@ -156,7 +156,7 @@ def provenance(tuning: Tuning) -> Html:
         ]
         listing = table(pd.DataFrame(fixed, columns=["of", "field", "value"]))
         parts.append(tag("details", tag("summary", f"Fixed settings of {name}"), listing))
-    return _section("Provenance", f"{phrase(layout.settings)}.", parts)
+    return _section("Provenance", f"{phrase(schema.settings)}.", parts)
 
 
 def _varied(tuning: Tuning, name: str) -> list[str]:

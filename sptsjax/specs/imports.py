@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sptsjax import checks
-from sptsjax.component import Component
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.component import Component
+from sptsjax.core.errors import InputError
 
 _PACKAGE = Path(__file__).parent.parent
 _users_folders: set[Path] = set()  # those of the modules that specs have named

@@ -5,8 +5,9 @@ import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sptsjax import catalog, checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
+from sptsjax.specs import catalog
 from sptsjax.specs.recipes import SETTINGS, located, read_grid
 from sptsjax.sweeps.grids import Grid, as_grid, check_size
 
@@ -120,7 +121,7 @@ def _source(document: dict[str, Any], folder: Path, inputs: list[Path]) -> Any:
 
 
 def _log(table: dict[str, Any], folder: Path, inputs: list[Path]) -> Any:
-    from sptsjax.logs.spec import log_from_spec
+    from sptsjax.specs.logs import log_from_spec
 
     log = log_from_spec(table, folder)
     inputs += log.inputs

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sptsjax import catalog, checks
-from sptsjax.component import Component
+from sptsjax.core import checks
+from sptsjax.core.component import Component
+from sptsjax.core.errors import InputError
 from sptsjax.environments.environment import Environment
-from sptsjax.errors import InputError
 from sptsjax.policies.base import Policy
+from sptsjax.specs import catalog
 from sptsjax.specs.imports import import_named
 from sptsjax.specs.signatures import PART_ARGUMENTS, check_methods, check_part
 from sptsjax.specs.values import array_path, read_array, spaced

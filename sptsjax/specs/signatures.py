@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sptsjax.component import Component
-from sptsjax.errors import InputError
+from sptsjax.core.component import Component
+from sptsjax.core.errors import InputError
 from sptsjax.policies.base import Policy
 
 PART_ARGUMENTS = {

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sptsjax import checks
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.sweeps.grids import check_size
 
 MAX_ARRAY_VALUES = 10**8

@@ -7,30 +7,30 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from sptsjax.errors import InputError
-from sptsjax.sweeps.description import digest
+from sptsjax.core.description import digest
+from sptsjax.core.errors import InputError
+from sptsjax.runtime.team import TEAM, Facts
+from sptsjax.store.merging import fixed_fields
+from sptsjax.store.schema import ResultSchema
 from sptsjax.sweeps.identity import in_words
-from sptsjax.sweeps.layout import Layout
-from sptsjax.sweeps.merging import fixed_fields
-from sptsjax.sweeps.team import TEAM, Facts
 
 LONGEST_FACT = 200  # characters
 SECONDS_TO_SEE_A_MARKER = 3.0
 
 
-def require_same_sweep(layout: Layout, provenance: dict[str, Any]) -> None:
+def require_same_sweep(schema: ResultSchema, provenance: dict[str, Any]) -> None:
     """The facts are in order of cause and effect, since the first that differs is reported."""
     tuning = provenance.get("tuning")
     facts = {
         "the software": in_words(provenance["versions"]),
         "SPTSJAX_FORM": os.environ.get("SPTSJAX_FORM", "auto"),
         "tuning": {key: x for key, x in tuning.items() if key != "grids"} if tuning else "off",
-        **layout.settings,
-        "runs": layout.runs,
-        "the list of policies": list(layout.policies),
+        **schema.settings,
+        "runs": schema.runs,
+        "the list of policies": list(schema.policies),
     }
-    for name, entry in layout.policies.items():
-        configurations = [layout.configurations[key] for key, _ in entry.points]
+    for name, entry in schema.policies.items():
+        configurations = [schema.configurations[key] for key, _ in entry.points]
         facts[f"the grid of policy {name!r}"] = entry.coordinates()
         for part, where, code in (
             ("environment", "the environment", "environment_code"),

@@ -4,13 +4,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from sptsjax.sweeps import hosts
-from sptsjax.sweeps.collector import Collector
+from sptsjax.runtime import hosts
+from sptsjax.store.folder import Store
+from sptsjax.sweeps.buffer import ResultBuffer
 from sptsjax.sweeps.execution import Execution
+from sptsjax.sweeps.plan import make_plan
 from sptsjax.sweeps.resources import check_memory
 from sptsjax.sweeps.results import Results
-from sptsjax.sweeps.store import Store
-from sptsjax.sweeps.study import make_study
 
 
 def sweep(
@@ -39,7 +39,7 @@ def sweep(
     distributed: share the work between the processes that `jax.distributed` has joined
     """
     with hosts.sharing_errors(distributed):
-        study = make_study(
+        study = make_plan(
             policies, env, runs=runs, horizon=horizon, seed=seed, records=records, dtype=dtype
         )
         with Execution(
@@ -52,12 +52,12 @@ def sweep(
 def load(folder: str | Path) -> Results:
     """Open a stored sweep, finished or not. This reads only data, and runs no code from it."""
     store = Store(folder)
-    layout, provenance = store.read_manifest()
-    check_memory(layout.result_bytes(), "open it on a larger one")
-    collector = Collector(layout)
+    schema, provenance = store.read_manifest()
+    check_memory(schema.result_bytes(), "open it on a larger one")
+    buffer = ResultBuffer(schema)
     for block in store.blocks():
-        collector.add(block.task, block.table)
-    return warn_of_failures(collector.results(provenance))
+        buffer.add(block.task, block.table)
+    return warn_of_failures(buffer.results(provenance))
 
 
 def describe_failures(results: Results, runs: str = "runs") -> str | None:

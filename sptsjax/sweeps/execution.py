@@ -13,20 +13,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from sptsjax.engine.tasks import Task
-from sptsjax.errors import InputError
-from sptsjax.logs.shadows import SHADOW_RUNS
-from sptsjax.sweeps import agreement, hosts
-from sptsjax.sweeps.collector import Collector
-from sptsjax.sweeps.description import digest
-from sptsjax.sweeps.export import check_folder
+from sptsjax.core.description import digest
+from sptsjax.core.errors import InputError
+from sptsjax.offline.shadows import SHADOW_RUNS
+from sptsjax.runtime import hosts
+from sptsjax.runtime.progress import progress_bar
+from sptsjax.runtime.tasks import Task
+from sptsjax.runtime.team import TEAM, Facts
+from sptsjax.store.export import check_folder
+from sptsjax.store.folder import Store, StoredBlock
+from sptsjax.sweeps import agreement
+from sptsjax.sweeps.buffer import ResultBuffer
 from sptsjax.sweeps.identity import identified, remaker, versions
-from sptsjax.sweeps.progress import progress_bar
+from sptsjax.sweeps.plan import SweepPlan
 from sptsjax.sweeps.resources import check_fits
 from sptsjax.sweeps.results import Results
-from sptsjax.sweeps.store import Store, StoredBlock
-from sptsjax.sweeps.study import Study
-from sptsjax.sweeps.team import TEAM, Facts
 
 SECONDS_PER_CHECKPOINT = 10.0
 SECONDS_TO_SEE_A_BLOCK = 90.0  # NFS remembers for up to a minute that a file was absent
@@ -46,7 +47,7 @@ class Execution(contextlib.ExitStack):
 
     def __init__(
         self,
-        study: Study,
+        study: SweepPlan,
         store: str | Path | None = None,
         *,
         progress: bool | None = None,
@@ -58,7 +59,7 @@ class Execution(contextlib.ExitStack):
         if distributed and store is None:
             raise InputError("distributed needs a store, in a folder that every host can reach")
         self.study, self.progress = study if store is None else identified(study), progress
-        remake = None if grids is None else remaker(*grids, study.layout)
+        remake = None if grids is None else remaker(*grids, study.schema)
         self.store = None if store is None else Store(store, remake)
         self.process, self.processes = hosts.position() if distributed else (0, 1)
         self.provenance = _provenance(study, self.processes, spec)
@@ -72,16 +73,16 @@ class Execution(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def _holding_store(self) -> Iterator[None]:
-        layout, store, has_company = self.study.layout, self.store, self.processes > 1
+        schema, store, has_company = self.study.schema, self.store, self.processes > 1
         with hosts.sharing_errors(has_company), contextlib.ExitStack() as held:
             check_fits(self.study, store.folder if store else None)
             if store and has_company:  # before any of them writes its own idea of the sweep
-                agreement.require_same_sweep(layout, self.provenance)
+                agreement.require_same_sweep(schema, self.provenance)
                 check_folder(store.folder)
                 agreement.require_shared(store.folder, self.process)
             if store:
-                held.enter_context(store.writing(layout, self.provenance, self.process))
-            self._collector = Collector(layout)
+                held.enter_context(store.writing(schema, self.provenance, self.process))
+            self._buffer = ResultBuffer(schema)
             self._meet("has opened the store")
             yield
             self._meet("has finished the sweep")
@@ -93,19 +94,19 @@ class Execution(contextlib.ExitStack):
     def results(self) -> Results:
         """A view of all that has been computed so far."""
         history = self.store.read_manifest().provenance if self.store else [self.provenance]
-        return self._collector.results(history)
+        return self._buffer.results(history)
 
     def compute(self, wanted: dict[str, range] | None = None) -> None:
         """Fill in these runs of these configurations, by key, or else the whole study."""
-        layout, runner, collector = self.study.layout, self.study.runner, self._collector
+        schema, runner, buffer = self.study.schema, self.study.runner, self._buffer
         if wanted is None:
-            wanted = dict.fromkeys(layout.configurations, layout.runs)
+            wanted = dict.fromkeys(schema.configurations, schema.runs)
         request = digest([(key, runs.start, runs.stop) for key, runs in wanted.items()])
 
         for block in self.store.blocks(skip=self._held) if self.store else ():
             self._keep(block)
         is_done = not any(
-            collector.missing(key, x) for key, runs in wanted.items() for x in (runs, SHADOW_RUNS)
+            buffer.missing(key, x) for key, runs in wanted.items() for x in (runs, SHADOW_RUNS)
         )
         self._meet("has read the store", {"the store": "complete" if is_done else "incomplete"})
         if is_done:
@@ -126,14 +127,14 @@ class Execution(contextlib.ExitStack):
 
         mine = tasks[self.process :: self.processes]
         lanes = sum(len(task.configurations) * len(task.runs) for task in mine)
-        with progress_bar(lanes * layout.stops[-1], self.progress) as self._show:
+        with progress_bar(lanes * schema.stops[-1], self.progress) as self._show:
             self._in_parallel(lambda task: self._run(task, request), mine)
         self._meet("has done its share")
         for task in filter(self._is_missing, tasks):
             self._fetch(task)
 
     def _is_missing(self, task: Task) -> bool:
-        return any(self._collector.missing(key, task.runs) for key in task.configurations)
+        return any(self._buffer.missing(key, task.runs) for key in task.configurations)
 
     def _in_parallel(self, function: Callable[[Task], None], tasks: list[Task]) -> None:
         pool = ThreadPoolExecutor(self.study.runner.workers)
@@ -153,7 +154,7 @@ class Execution(contextlib.ExitStack):
         self._keep(block)
 
     def _keep(self, block: StoredBlock) -> None:
-        self._collector.add(block.task, block.table)
+        self._buffer.add(block.task, block.table)
         self._held[block.task.name] = block.task, block.request
 
     def _fetch(self, task: Task) -> None:
@@ -206,7 +207,7 @@ def _gaps(runs: range, covered: list[range]) -> list[range]:
     return [gap for gap in (*gaps, range(start, runs.stop)) if gap]
 
 
-def _provenance(study: Study, processes: int, spec: str | None) -> dict[str, Any]:
+def _provenance(study: SweepPlan, processes: int, spec: str | None) -> dict[str, Any]:
     devices = jax.local_devices()
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -214,6 +215,6 @@ def _provenance(study: Study, processes: int, spec: str | None) -> dict[str, Any
         "device": devices[0].device_kind,
         "devices": len(devices),
         "processes": processes,
-        "dtype": study.layout.settings["dtype"],
+        "dtype": study.schema.settings["dtype"],
         "spec": spec,
     }

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sptsjax import checks
-from sptsjax.component import Component
-from sptsjax.errors import InputError
+from sptsjax.core import checks
+from sptsjax.core.component import Component
+from sptsjax.core.errors import InputError
 
 MAX_CONFIGURATIONS = 250_000
 

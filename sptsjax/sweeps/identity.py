@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from importlib import metadata
 from typing import Any
 
-from sptsjax.logs.source import Log
+from sptsjax.core.description import digest
+from sptsjax.logs.log import Log
 from sptsjax.policies.uniform import Uniform
-from sptsjax.sweeps.description import digest
+from sptsjax.store.schema import ResultSchema
 from sptsjax.sweeps.grids import Grid, as_grid
-from sptsjax.sweeps.layout import Layout
-from sptsjax.sweeps.study import Study, make_study
+from sptsjax.sweeps.plan import SweepPlan, make_plan
 
 Configuration = dict[str, Any]
 
@@ -27,16 +27,16 @@ def in_words(versions: Mapping[str, str]) -> str:
     return f"sptsjax {versions['sptsjax']} with JAX {versions['jax']}{jaxlib}"
 
 
-def identified(study: Study) -> Study:
+def identified(study: SweepPlan) -> SweepPlan:
     """`study`, with each configuration also naming its environment's code and the versions.
 
     An environment's digest is that of a round with the uniform policy, whichever policy is swept.
     """
-    layout = study.layout
+    schema = study.schema
     worlds = list({id(world): world for _, world in study.components.values()}.values())
     is_log = isinstance(worlds[0], Log)
     source = worlds[0] if is_log else Grid(lambda at: worlds[at], {"at": (*range(len(worlds)),)})
-    probe = _one_run(Uniform(), source, layout).layout
+    probe = _one_run(Uniform(), source, schema).schema
     [entry] = probe.policies.values()
     codes = {
         id(world): probe.configurations[point.key]["code"]
@@ -44,13 +44,13 @@ def identified(study: Study) -> Study:
     }
     traced_by = in_words(versions())
     configurations = {
-        key: layout.configurations[key] | {"environment_code": codes[id(env)], "by": traced_by}
+        key: schema.configurations[key] | {"environment_code": codes[id(env)], "by": traced_by}
         for key, (_, env) in study.components.items()
     }
-    return study._replace(layout=layout._replace(configurations=configurations))
+    return study._replace(schema=schema._replace(configurations=configurations))
 
 
-def remaker(policies: Any, env: Any, layout: Layout) -> Remake:
+def remaker(policies: Any, env: Any, schema: ResultSchema) -> Remake:
     """Build points that the grids no longer list, so that a store can compare them with its own."""
 
     def at(members: Any, values: list[Any]) -> Any:
@@ -58,27 +58,27 @@ def remaker(policies: Any, env: Any, layout: Layout) -> Remake:
         return members.build(**dict(zip(members.axes, values, strict=True)))
 
     def remake(name: str | None, values: list[Any]) -> Configuration | None:
-        split = len(layout.environment_fields)
+        split = len(schema.environment_fields)
         try:
             policy = Uniform()
             if name is not None:
                 members = policies[name] if isinstance(policies, Mapping) else policies
                 policy = at(members, values[split:])
-            study = identified(_one_run(policy, at(env, values[:split]), layout))
+            study = identified(_one_run(policy, at(env, values[:split]), schema))
         except Exception:  # a user's function owes nothing for values that it was not given
             return None
-        [configuration] = study.layout.configurations.values()
+        [configuration] = study.schema.configurations.values()
         return configuration
 
     return remake
 
 
-def seal(layout: Layout, keys: tuple[str, ...]) -> str:
+def seal(schema: ResultSchema, keys: tuple[str, ...]) -> str:
     """A digest of all that a task's results depend on, apart from what its name holds."""
-    codes = [layout.configurations.get(key, {}).get("code") for key in keys]
-    return digest([layout.settings, codes])
+    codes = [schema.configurations.get(key, {}).get("code") for key in keys]
+    return digest([schema.settings, codes])
 
 
-def _one_run(policy: Any, env: Any, like: Layout) -> Study:
+def _one_run(policy: Any, env: Any, like: ResultSchema) -> SweepPlan:
     shared = {name: like.settings[name] for name in ("horizon", "records", "seed", "dtype")}
-    return make_study(policy, env, runs=1, **shared)
+    return make_plan(policy, env, runs=1, **shared)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import psutil
 
-from sptsjax.errors import InputError
+from sptsjax.core.errors import InputError
 
 if TYPE_CHECKING:
-    from sptsjax.sweeps.study import Study
+    from sptsjax.sweeps.plan import SweepPlan
 
 RUNTIME_BYTES = 400 * 10**6  # Python, JAX and the compiler
 CONFIGURATION_BYTES = 6000  # its policy, its description and its place in the manifest
@@ -27,11 +27,11 @@ class Needs(NamedTuple):
     disk: int
 
 
-def needs(study: "Study") -> Needs:
-    layout, count = study.layout, len(study.layout.configurations)
+def needs(study: "SweepPlan") -> Needs:
+    schema, count = study.schema, len(study.schema.configurations)
     fixed = RUNTIME_BYTES + count * CONFIGURATION_BYTES + study.runner.working_bytes()
-    disk = count * (MANIFEST_BYTES + len(layout.runs) * layout.bytes_per_run())
-    return Needs(count, layout.rounds(), fixed + layout.result_bytes(), disk)
+    disk = count * (MANIFEST_BYTES + len(schema.runs) * schema.bytes_per_run())
+    return Needs(count, schema.rounds(), fixed + schema.result_bytes(), disk)
 
 
 def check_before_building(
@@ -43,7 +43,7 @@ def check_before_building(
     check_memory(RUNTIME_BYTES + configurations * (CONFIGURATION_BYTES + results), REMEDY)
 
 
-def check_fits(study: "Study", folder: str | Path | None) -> None:
+def check_fits(study: "SweepPlan", folder: str | Path | None) -> None:
     """Refuse a sweep that is too large, before any memory or disk is spent on it."""
     needed = needs(study)
     _check_rounds(needed.rounds)

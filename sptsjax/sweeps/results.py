@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sptsjax import checks
-from sptsjax.logs.rates import Rates, scarcity
-from sptsjax.logs.rewards import RewardShape
-from sptsjax.logs.shadows import Shadows, unshadowed
-from sptsjax.sweeps.layout import Layout
+from sptsjax.core import checks
+from sptsjax.offline.rates import Rates, scarcity
+from sptsjax.offline.rewards import RewardShape
+from sptsjax.offline.shadows import Shadows, unshadowed
+from sptsjax.store.schema import ResultSchema
 
 
 class Results(Mapping[str, xr.Dataset]):
@@ -35,12 +35,12 @@ class Results(Mapping[str, xr.Dataset]):
     def __init__(
         self,
         datasets: dict[str, xr.Dataset],
-        layout: Layout,
+        schema: ResultSchema,
         provenance: list[dict[str, Any]],
         shadows: Mapping[str, np.ndarray],
     ) -> None:
-        self._datasets, self.layout, self.provenance = datasets, layout, provenance
-        self.metric = layout.metric
+        self._datasets, self.schema, self.provenance = datasets, schema, provenance
+        self.metric = schema.metric
         self.shadows = shadows  # on a log, what each configuration's shadow replays found, by key
 
     def __getitem__(self, name: str) -> xr.Dataset:
@@ -60,7 +60,7 @@ class Results(Mapping[str, xr.Dataset]):
 
     def fields(self, name: str) -> list[str]:
         """The fields swept for this policy, the environment's first."""
-        return self.layout.policies[name].fields
+        return self.schema.policies[name].fields
 
     def final(self, name: str) -> xr.DataArray:
         """The metric at the horizon, for each configuration and run."""
@@ -85,14 +85,14 @@ class Results(Mapping[str, xr.Dataset]):
                 "q25": q25,
                 "q75": q75,
             }
-            if self.layout.on_log:
-                statistics |= self.rates(name).columns(self.layout.settings["uniform_reward"])
+            if self.schema.on_log:
+                statistics |= self.rates(name).columns(self.schema.settings["uniform_reward"])
             frames.append(self._labels(name).assign(**statistics))
         return self._join(frames)
 
     def rates(self, name: str) -> Rates:
         """On a log, this policy's runs with their shadows, in the order of `summary()`."""
-        entry, settings = self.layout.policies[name], self.layout.settings
+        entry, settings = self.schema.policies[name], self.schema.settings
         absent = unshadowed(settings["rewards"] == "binary", settings["uniform_reward"])
         found = {tuple(values): self.shadows.get(key, absent) for key, values in entry.points}
         grid = itertools.product(*entry.coordinates().values())
@@ -101,7 +101,7 @@ class Results(Mapping[str, xr.Dataset]):
 
     def scarcity(self) -> str | None:
         """For a log with too few matches or clicks to rank anything, a sentence that says so."""
-        return scarcity([self.rates(name) for name in self]) if self.layout.on_log else None
+        return scarcity([self.rates(name) for name in self]) if self.schema.on_log else None
 
     def failures(self) -> pd.DataFrame:
         """One row for each run that went non-finite: its configuration, `run` and `failed_at`."""
@@ -121,7 +121,7 @@ class Results(Mapping[str, xr.Dataset]):
 
     def export(self, path: str | Path) -> None:
         """Write every recorded value to a .csv, .parquet or .nc file."""
-        from sptsjax.sweeps.export import export
+        from sptsjax.store.export import export
 
         export(self, Path(path))
 

@@ -9,7 +9,7 @@ from sptsjax.environments import noise as noises
 from sptsjax.environments.environment import Environment
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
 from sptsjax.theory import bounds
-from sptsjax.theory.scanning import Extremes
+from sptsjax.theory.evidence import Extremes
 from sptsjax.theory.statements import Terms
 
 ROUNDING = 1e-5  # a float32 point on the unit sphere can be this far outside it

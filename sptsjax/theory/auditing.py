@@ -5,16 +5,17 @@ from typing import Any
 
 import jax
 
-from sptsjax import checks
-from sptsjax.engine.tasks import precision
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 from sptsjax.environments.environment import Environment
-from sptsjax.errors import InputError
 from sptsjax.policies.regression import State
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
+from sptsjax.runtime.progress import progress_bar
+from sptsjax.runtime.tasks import precision
 from sptsjax.sweeps.grids import as_grid
-from sptsjax.sweeps.progress import progress_bar
-from sptsjax.sweeps.study import Study, make_study
-from sptsjax.theory import bounds, growth, scanning, verdicts
+from sptsjax.sweeps.plan import SweepPlan, make_plan
+from sptsjax.theory import bounds, growth, verdicts
+from sptsjax.theory import evidence as scanning
 from sptsjax.theory.assumptions import judge_noise, judge_rest
 from sptsjax.theory.case import Case
 from sptsjax.theory.findings import Audit
@@ -56,8 +57,8 @@ def audit(
         dims = [checks.integer("each of dims", d, 1, checks.MAX_DIM) for d in _listed(dims)]
     if not isinstance(next(iter(as_grid(env)))[1], Environment):
         raise InputError("the audit needs a simulated environment, where mu is known")
-    study = make_study(policies, env, runs=runs, horizon=horizon, seed=seed, records=1, dtype=dtype)
-    layout, count = study.layout, len(study.layout.runs)
+    study = make_plan(policies, env, runs=runs, horizon=horizon, seed=seed, records=1, dtype=dtype)
+    schema, count = study.schema, len(study.schema.runs)
     labelled, skipped = _select(study)
     rounds = _rounds(len(labelled), count, horizon)
 
@@ -68,14 +69,14 @@ def audit(
     by_dim = {group: growth.resized(world, dims) for group, world in worlds.items() if fit_growth}
 
     cases: dict[str, Case] = {}
-    with precision(layout.settings["dtype"]), progress_bar(rounds, progress) as advance:
+    with precision(schema.settings["dtype"]), progress_bar(rounds, progress) as advance:
         for group, keys in groups.items():
             world = worlds[group]
             scale, noise = judge_noise(world.noise, R)
             for key in keys:
                 policy = study.components[key][0]
                 terms = Terms(int(horizon), world.shape[1], scale, policy.v, delta, shrink)
-                evidence = scanning.scan(policy, world, terms, layout.runs, seed, advance)
+                evidence = scanning.scan(policy, world, terms, schema.runs, seed, advance)
                 assumptions = [*judge_rest(policy, world, terms, evidence.extremes), noise]
                 judged = verdicts.judge(evidence, assumptions, terms, count)
                 cases[key] = Case({}, type(policy), count, terms, evidence, assumptions, judged, [])
@@ -97,10 +98,10 @@ def _listed(dims: Any) -> list[Any]:
     return values
 
 
-def _select(study: Study) -> tuple[list[tuple[dict[str, Any], str]], dict[str, str]]:
+def _select(study: SweepPlan) -> tuple[list[tuple[dict[str, Any], str]], dict[str, str]]:
     """The labels and key of each configuration to audit, and the type of each other policy."""
     labelled, skipped = [], {}
-    for name, (fields, points) in study.layout.policies.items():
+    for name, (fields, points) in study.schema.policies.items():
         for key, values in points:
             policy, _ = study.components[key]
             if isinstance(policy, SemiparametricTS) and _keeps_regression(policy):

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from sptsjax.theory.assumptions import Assumption
+from sptsjax.theory.evidence import Evidence
 from sptsjax.theory.growth import Growth
-from sptsjax.theory.scanning import Evidence
 from sptsjax.theory.statements import Terms
 from sptsjax.theory.verdicts import REFUTED, Verdict
 

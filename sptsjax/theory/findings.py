@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from sptsjax import checks
-from sptsjax.files import write_atomically
-from sptsjax.sweeps.export import write_csv
+from sptsjax.core import checks
+from sptsjax.core.files import write_atomically
+from sptsjax.store.export import write_csv
 from sptsjax.theory import wording
 from sptsjax.theory.case import Case
-from sptsjax.theory.scanning import window_ends
+from sptsjax.theory.evidence import window_ends
 from sptsjax.theory.statements import STATEMENTS
 
 FIGURE = re.compile(r"bounds-\d+\.(png|pdf)")
@@ -76,7 +76,7 @@ class Audit:
 
     def plot(self, configuration: int = 1) -> Any:
         """A matplotlib Figure of bound against observation. Configurations count from 1."""
-        from sptsjax.theory.figure import draw
+        from sptsjax.plots.audit import draw
 
         return draw(
             self.cases[checks.integer("configuration", configuration, 1, len(self.cases)) - 1]

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sptsjax.core.errors import InputError
 from sptsjax.environments.contexts import Blocks, RandomContexts
 from sptsjax.environments.environment import Environment
 from sptsjax.environments.mu import SphereMu
-from sptsjax.errors import InputError
 from sptsjax.policies.base import Policy
 from sptsjax.sweeps.api import sweep
 from sptsjax.theory import bounds

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binom
 
-from sptsjax.engine.tasks import pieces
+from sptsjax.runtime.tasks import pieces
 from sptsjax.theory.assumptions import Assumption
-from sptsjax.theory.scanning import Evidence, windows
+from sptsjax.theory.evidence import Evidence, windows
 from sptsjax.theory.statements import STATEMENTS, Statement, Terms
 
 LEVEL = 0.001  # the most often that a true statement is said to have excess violations

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from sptsjax.logs.bands import Band, span
+from sptsjax.offline.bands import Band, span
 
 CONFIDENCE = 0.95
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sptsjax import checks
-from sptsjax.logs.bands import Band
+from sptsjax.core import checks
+from sptsjax.offline.bands import Band
+from sptsjax.store.export import write_csv
 from sptsjax.sweeps.api import load
-from sptsjax.sweeps.export import write_csv
 from sptsjax.sweeps.grids import Labels
 from sptsjax.sweeps.results import Results
 from sptsjax.tuning.comparison import compare
@@ -42,7 +42,7 @@ class Tuning:
         A sweep that leaves nothing to choose reports on all its runs, and one that `tune` made
         is split as `tune` split it.
         """
-        plan, runs = plan_of(results), results.layout.runs
+        plan, runs = plan_of(results), results.schema.runs
         if plan and runs.start == 0 and runs.stop > plan["stages"][-1]:
             return cls.planned(results, results, plan)
         if len(runs) == 1 or not has_rivals(results):
@@ -73,8 +73,8 @@ class Tuning:
         choices = [
             Choice(name, world, found[place])
             for name in results
-            for world in points(results, name, results.layout.environment_fields)
-            if (place := (name, *(world[f] for f in search.layout.environment_fields))) in found
+            for world in points(results, name, results.schema.environment_fields)
+            if (place := (name, *(world[f] for f in search.schema.environment_fields))) in found
         ]
         return cls(search, results, choices)
 
@@ -110,13 +110,13 @@ class Tuning:
                 at_edge=[", ".join(edges(self.search, choice)) for choice in choices],
                 failed_runs=[int((x["failed_at"] > 0).sum()) for x in ends.values()],
             )
-            bands = functools.partial(self._bands, choices) if self.results.layout.on_log else None
+            bands = functools.partial(self._bands, choices) if self.results.schema.on_log else None
             compared = compare(finals, metric.lower_is_better, against, bands)
             frames.append(table.join(compared, on="policy").sort_values("place", kind="stable"))
         table = pd.concat(frames, ignore_index=True)
         if "enough_data" in table and not table["enough_data"].all():
             table["verdict"] = "too little data"
-        first, last = [*self.results.layout.environment_fields, "place"], ["at_edge", "failed_runs"]
+        first, last = [*self.results.schema.environment_fields, "place"], ["at_edge", "failed_runs"]
         return table[[*first, *table.columns.drop(first + last), *last]]
 
     def summary(self) -> pd.DataFrame:
@@ -133,7 +133,7 @@ class Tuning:
     def cautions(self) -> list[str]:
         """What a reader of the ranking must know, in sentences."""
         found = [f"{scarcity}."] if (scarcity := self.results.scarcity()) else []
-        if self.results.layout.on_log and not self.results.shadows:
+        if self.results.schema.on_log and not self.results.shadows:
             found.append(
                 "These results have no shadow replays, so their intervals leave out how much a "
                 "policy's learning varies from log to log. Run the sweep again."
@@ -142,7 +142,7 @@ class Tuning:
         if plan and plan["elsewhere"]:
             if scarcity := self.search.scarcity():
                 found.append(f"On the log that they were tuned on, {scarcity}.")
-        elif self.results.layout.on_log and has_rivals(self.search):
+        elif self.results.schema.on_log and has_rivals(self.search):
             found.append(
                 "The fresh runs replay the events that chose the settings, which flatters them. "
                 "Tune on other files."

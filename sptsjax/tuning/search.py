@@ -5,15 +5,15 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from sptsjax import checks
-from sptsjax.errors import InputError
-from sptsjax.logs.source import Log
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
+from sptsjax.logs.log import Log
+from sptsjax.store.schema import Entry
 from sptsjax.sweeps.api import warn_of_failures
 from sptsjax.sweeps.execution import Execution
 from sptsjax.sweeps.grids import Labels, as_grid
-from sptsjax.sweeps.layout import Entry
+from sptsjax.sweeps.plan import make_plan
 from sptsjax.sweeps.resources import check_fits
-from sptsjax.sweeps.study import make_study
 from sptsjax.tuning.outcome import SEARCH_FOLDER, Tuning
 from sptsjax.tuning.selection import choose, points, stages
 
@@ -64,7 +64,7 @@ def tune(
 
     def execution(source: Any, numbers: range, folder: str | Path | None) -> Execution:
         shared: dict[str, Any] = {"horizon": horizon, "seed": seed, "records": records}
-        study = make_study(policies, source, runs=numbers, dtype=dtype, **shared)
+        study = make_plan(policies, source, runs=numbers, dtype=dtype, **shared)
         return Execution(
             study,
             folder,
@@ -99,8 +99,8 @@ def default_tuning_runs(runs: int) -> int:
 
 def _grids(execution: Execution, spec: str | None) -> dict[str, dict[str, list[Any]]]:
     """Each policy's values in this study, labelled as the store will label them."""
-    asked, store, grids = execution.study.layout, execution.store, {}
-    merged = store.merged_with(asked, spec).layout if store else asked
+    asked, store, grids = execution.study.schema, execution.store, {}
+    merged = store.merged_with(asked, spec).schema if store else asked
     for name, entry in asked.policies.items():
         if (stored := merged.policies[name]).fields != entry.fields:
             keys = {point.key for point in entry.points}
@@ -115,7 +115,7 @@ def _compute(
     results = execution.results()
     keys = {
         (name, *labels.values()): point.key
-        for name, entry in results.layout.policies.items()
+        for name, entry in results.schema.policies.items()
         for labels, point in zip(points(results, name, entry.fields), entry.points)
     }
     runs = range(first, stop)

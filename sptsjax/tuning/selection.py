@@ -37,7 +37,7 @@ def points(results: Results, name: str, fields: list[str]) -> list[Labels]:
 
 
 def own_fields(results: Results, name: str) -> list[str]:
-    return results.fields(name)[len(results.layout.environment_fields) :]
+    return results.fields(name)[len(results.schema.environment_fields) :]
 
 
 def stages(runs: int, halving: bool) -> list[int]:
@@ -52,7 +52,7 @@ def choose(results: Results, counts: list[int], compute: Compute | None = None) 
 
     Without `compute`, this repeats a search on the results that it left.
     """
-    worlds = {name: points(results, name, results.layout.environment_fields) for name in results}
+    worlds = {name: points(results, name, results.schema.environment_fields) for name in results}
     options = {name: points(results, name, own_fields(results, name)) for name in results}
     alive = {
         (name, world): np.arange(len(options[name]))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sptsjax.sweeps.layout import Entry
+from sptsjax.store.schema import Entry
 from sptsjax.sweeps.results import Results
 
 
@@ -16,7 +16,7 @@ def plan_of(results: Results) -> dict[str, Any] | None:
 
 def has_rivals(results: Results) -> bool:
     """Whether some policy has results for more than one of its settings in one environment."""
-    first = len(results.layout.environment_fields)
+    first = len(results.schema.environment_fields)
     begun = ((dataset["failed_at"].to_numpy() >= 0).any(-1) for dataset in results.values())
     return any(np.any(x.sum(tuple(range(first, x.ndim))) > 1) for x in begun)
 
@@ -25,7 +25,7 @@ def some_values(results: Results, grids: dict[str, dict[str, list[Any]]]) -> Res
     """Only the policies in `grids`, at the values that it lists for their swept fields."""
     datasets, entries = {}, {}
     for name, grid in grids.items():
-        dataset, entry = results[name], results.layout.policies[name]
+        dataset, entry = results[name], results.schema.policies[name]
         stored = entry.coordinates()
         kept = {field: grid.get(field, values) for field, values in stored.items()}
         if kept != stored:
@@ -33,16 +33,16 @@ def some_values(results: Results, grids: dict[str, dict[str, list[Any]]]) -> Res
             by_values = {tuple(point.values): point for point in entry.points}
             entry = Entry(entry.fields, [by_values[x] for x in itertools.product(*kept.values())])
         datasets[name], entries[name] = dataset, entry
-    known = results.layout.configurations
+    known = results.schema.configurations
     used = {key: known[key] for entry in entries.values() for key, _ in entry.points}
-    layout = results.layout._replace(policies=entries, configurations=used)
-    return Results(datasets, layout, results.provenance, results.shadows)
+    schema = results.schema._replace(policies=entries, configurations=used)
+    return Results(datasets, schema, results.provenance, results.shadows)
 
 
 def some_runs(results: Results, runs: range) -> Results:
     """A view of some runs."""
-    offset = results.layout.runs.start
+    offset = results.schema.runs.start
     part = slice(runs.start - offset, runs.stop - offset, runs.step)
     datasets = {name: dataset.isel(run=part) for name, dataset in results.items()}
-    layout = results.layout._replace(runs=runs)
-    return Results(datasets, layout, results.provenance, results.shadows)
+    schema = results.schema._replace(runs=runs)
+    return Results(datasets, schema, results.provenance, results.shadows)

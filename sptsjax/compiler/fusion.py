@@ -1,0 +1,86 @@
+"""Make XLA compile an elementwise function with many results as one loop.
+
+Left alone, XLA's CPU back end gives each result its own loop and recomputes or stores all that
+they share. So on the CPU the function is lowered as an explicit `mhlo.fusion`. Other back ends
+fuse many results by themselves, and get the plain operations.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jaxlib
+from jax import Array
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+
+from sptsjax.compiler.graph import Unsupported
+
+# A program that holds a fusion must be compiled for the CPU with these options.
+# - ResultSchema assignment would erase the layouts inside the fusion, which the code generator needs.
+#   Every array in such a program is row-major already, so the pass has nothing else to do.
+# - The engine keeps each core busy with a block of its own, so XLA need not split loops.
+# - A loop that XLA deems small would go to a code generator that does not vectorise.
+CPU_OPTIONS = {
+    "xla_disable_hlo_passes": (
+        "layout-assignment,cpu-parallel-task-assigner,small-while-loop-hoisting"
+    ),
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+
+def check_options(options: dict[str, Any]) -> None:
+    """Raise `Unsupported` unless these options really turn layout assignment off.
+
+    XLA ignores a pass name that it does not know, and would then abort the process on a fusion.
+    Only that pass puts a copy after a transposition, so this looks for the copy.
+    """
+    probe = jax.jit(lambda x: x.T + 1).lower(jax.ShapeDtypeStruct((2, 3), "float32"))
+    if " copy(" in (probe.compile(options).as_text() or ""):
+        raise Unsupported(f"the layout assignment of jaxlib {jaxlib.__version__}")
+
+
+_fusion = Primitive("sptsjax_fusion")
+_fusion.multiple_results = True
+
+
+def fuse(
+    function: Callable[..., list[Array]],
+    operands: Sequence[Array],
+    shape: tuple[int, ...],
+    dtypes: Sequence[Any],
+) -> list[Array]:
+    """`function(*operands)`, whose results all have `shape`, and these `dtypes`."""
+    # XLA takes a fusion with one result and no broadcast for a plain operation, and breaks it.
+    if len(dtypes) == 1 and len(shape) == 2:
+        return function(*operands)
+    return _fusion.bind(*operands, function=function, shape=shape, dtypes=tuple(dtypes))
+
+
+@_fusion.def_abstract_eval
+def _result_types(*operands: Any, function: Any, shape: Any, dtypes: Any) -> list[Any]:
+    return [jax.core.ShapedArray(shape, dtype) for dtype in dtypes]
+
+
+def _lower_plainly(context: Any, *operands: Any, function: Any, **_: Any) -> Any:
+    return mlir.lower_fun(function, multiple_results=True)(context, *operands)
+
+
+def _lower_as_fusion(context: Any, *operands: Any, function: Any, shape: Any, dtypes: Any) -> Any:
+    fusion = ir.Operation.create(
+        "mhlo.fusion",
+        results=[ir.RankedTensorType.get(shape, mlir.dtype_to_ir_type(dtype)) for dtype in dtypes],
+        operands=list(operands),
+        attributes={"fusion_kind": ir.Attribute.parse("#mhlo<fusion_kind kLoop>")},
+        regions=1,
+    )
+    body = fusion.regions[0].blocks.append(*(operand.type for operand in operands))
+    with ir.InsertionPoint(body):
+        results = _lower_plainly(context, *body.arguments, function=function)
+        ir.Operation.create("mhlo.return", operands=list(results))
+    return fusion.results
+
+
+mlir.register_lowering(_fusion, _lower_plainly)
+mlir.register_lowering(_fusion, _lower_as_fusion, platform="cpu")

@@ -1,0 +1,128 @@
+"""Scalar rules for indexing. An index that differs between runs becomes a chain of selections."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from jax import lax
+
+from sptsjax.compiler.graph import Cells, Node, Unsupported, cell, each
+from sptsjax.compiler.threefry import Key
+
+MOST_SELECTIONS = 4096
+
+
+def select(condition: Node, if_true: Any, if_false: Any) -> Any:
+    if isinstance(if_true, Key):
+        return Key(*map(condition.where, if_true, if_false))
+    return condition.where(if_true, if_false)
+
+
+def dynamic_slice(operand: Cells, *starts: Cells, slice_sizes: Any, **_: Any) -> Cells:
+    for axis, (start, size) in enumerate(zip(starts, slice_sizes)):
+        operand = _window(operand, axis, start.item(), size)
+    return operand
+
+
+def dynamic_update_slice(operand: Cells, update: Cells, *starts: Cells, **_: Any) -> Cells:
+    nodes = [start.item() for start in starts]
+    return _write(operand, update, nodes, lambda old, new: new, clamp=True)
+
+
+def gather(
+    operand: Cells,
+    indices: Cells,
+    dimension_numbers: Any,
+    slice_sizes: Any,
+    mode: Any,
+    fill_value: Any,
+    **_: Any,
+) -> Cells:
+    # Each lookup selects among the whole table. Resampling 1,000 rows takes minutes to compile.
+    lookups = sum(not index.is_constant for index in indices[..., :1].flat)
+    if lookups > 1 and lookups * operand.size > MOST_SELECTIONS:
+        raise Unsupported(f"lookups in a table of {operand.size:,} numbers")
+    numbers, batch_shape = dimension_numbers, indices.shape[:-1]
+    dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+    windows = []
+    for position in np.ndindex(batch_shape):
+        window = operand
+        for axis, source in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims):
+            window = window.take([position[source]], axis)
+        for axis, start in zip(numbers.start_index_map, indices[position]):
+            window = _window(window, axis, start, slice_sizes[axis])
+            if mode == lax.GatherScatterMode.FILL_OR_DROP:
+                last = operand.shape[axis] - slice_sizes[axis]
+                inside = start.apply("ge", 0).apply("and", start.apply("le", last))
+                window = each(select, cell(inside), window, cell(window.flat[0].like(fill_value)))
+        windows.append(window[tuple(map(slice, slice_sizes))].squeeze(dropped))
+    result = np.stack(windows).reshape(batch_shape + windows[0].shape)
+    return np.moveaxis(result, range(len(batch_shape), result.ndim), numbers.offset_dims)
+
+
+def _scatter(combine: Callable[[Node, Node], Node]) -> Callable[..., Cells]:
+    def rule(
+        operand: Cells, indices: Cells, updates: Cells, dimension_numbers: Any, mode: Any, **_: Any
+    ) -> Cells:
+        numbers = dimension_numbers
+        if numbers.operand_batching_dims:
+            raise Unsupported("a batched scatter")
+        window_axes = range(indices.ndim - 1, updates.ndim)
+        updates = np.moveaxis(updates, numbers.update_window_dims, window_axes)
+        for position in np.ndindex(indices.shape[:-1]):
+            starts = [indices.flat[0].like(0)] * operand.ndim
+            for axis, start in zip(numbers.scatter_dims_to_operand_dims, indices[position]):
+                starts[axis] = start
+            window = np.expand_dims(updates[(*position, ...)], numbers.inserted_window_dims)
+            operand = _write(operand, window, starts, combine, mode == lax.GatherScatterMode.CLIP)
+        return operand
+
+    return rule
+
+
+def _places(start: Node, last: int, clamp: bool) -> Iterator[tuple[int, Node]]:
+    """Each offset from 0 to `last` that `start` may mean, with the condition that it does."""
+    if last > np.iinfo(start.dtype).max:
+        raise Unsupported("an index too narrow for its table")
+    for offset in range(last + 1):
+        condition = start.apply("eq", offset)
+        if clamp and offset == 0:
+            condition = start.apply("le", 0) if last else start.graph.constant(True, bool)
+        elif clamp and offset == last:
+            condition = start.apply("ge", last)
+        if not condition.equals(False):
+            yield offset, condition
+
+
+def _window(operand: Cells, axis: int, start: Node, size: int) -> Cells:
+    """`size` entries along `axis` from `start`, which is clamped as XLA clamps it."""
+    result = None
+    for offset, condition in _places(start, operand.shape[axis] - size, clamp=True):
+        option = operand.take(range(offset, offset + size), axis)
+        result = option if result is None else each(select, cell(condition), option, result)
+    assert result is not None
+    return result
+
+
+def _write(
+    operand: Cells, update: Cells, starts: list[Node], combine: Callable[..., Node], clamp: bool
+) -> Cells:
+    result = operand.copy()
+    room = np.subtract(operand.shape, update.shape)
+    for places in itertools.product(*(_places(s, n, clamp) for s, n in zip(starts, room))):
+        region = tuple(slice(at, at + size) for (at, _), size in zip(places, update.shape))
+        written = each(combine, result[region], update)
+        for _, condition in places:
+            written = each(select, cell(condition), written, result[region])
+        result[region] = written
+    return result
+
+
+RULES: dict[str, Any] = {
+    "dynamic_slice": dynamic_slice,
+    "dynamic_update_slice": dynamic_update_slice,
+    "gather": gather,
+    "scatter": _scatter(lambda old, new: new),
+    "scatter-add": _scatter(lambda old, new: old + new),
+}

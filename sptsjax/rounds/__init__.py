@@ -1,0 +1,1 @@
+"""One round of one run, and what can be observed of it."""

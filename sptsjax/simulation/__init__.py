@@ -1,0 +1,1 @@
+"""Simulated environments as a source of rounds: one run, or many."""

@@ -1,0 +1,1 @@
+"""Results on disk: their schema, the folder that holds them, and exports."""

@@ -1,0 +1,114 @@
+"""Whatever `simulate` runs, a sweep runs, in either form and with the same failures."""
+
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sptsjax as sx
+from sptsjax.compiler import forms, fusion, kernels
+from sptsjax.runtime.signature import group
+
+RUNS, HORIZON, ARMS, DIM = 16, 30, 3, 2
+
+# Each part of a state: how it starts, how it scores the arms, and how it learns.
+PARTS = [
+    (lambda: jnp.int32(0), lambda n, b: jnp.arange(ARMS) == n % ARMS, lambda n, x, a, r: n + 1),
+    (
+        lambda: jnp.zeros(ARMS, jnp.int32),
+        lambda n, b: 1 / jnp.sqrt(1 + n),
+        lambda n, x, a, r: n.at[a].add(1),
+    ),
+    (lambda: jnp.zeros(ARMS, bool), lambda s, b: ~s, lambda s, x, a, r: s.at[a].set(r < 0)),
+    (lambda: jnp.uint8(250), lambda n, b: b[:, 0] * (n > 9), lambda n, x, a, r: n + jnp.uint8(1)),
+    (lambda: jnp.zeros(DIM), lambda y, b: b @ y, lambda y, x, a, r: 0.9 * y + x * r),
+    (
+        lambda: jnp.eye(DIM),
+        lambda B, b: (b.T * jnp.linalg.solve(B, b.T)).sum(0),
+        lambda B, x, a, r: B + jnp.outer(x, x),
+    ),
+    (lambda: jnp.ones(2), lambda w, b: w[0] * b[:, 1], lambda w, x, a, r: w[::-1]),
+    (lambda: jnp.ones(()), lambda w, b: w * b[:, 0], lambda w, x, a, r: w),
+    # These spoil some runs, in ways that a simplifier could hide.
+    (lambda: jnp.ones(()), lambda w, b: 0 * w, lambda w, x, a, r: jnp.log(r + 2.2)),
+    (lambda: jnp.ones(()), lambda w, b: w - w, lambda w, x, a, r: 1 / (r < 2.2)),
+    (
+        lambda: jnp.eye(DIM),
+        lambda B, b: b[:, 0] * jnp.linalg.cholesky(B)[0, 0],
+        lambda B, x, a, r: B.at[1, 1].add(0.15 * r),
+    ),
+]
+CHOICES = [
+    lambda key, scores, on: sx.draw(key, sx.greedy(scores, on)),
+    lambda key, scores, on: sx.draw(key, jax.nn.softmax(scores, where=on)),
+    lambda key, scores, on: sx.draw(key, 0.5 * sx.greedy(scores, on) + 0.5 * on / on.sum()),
+]
+
+
+def generated(seed):
+    rng = random.Random(seed)
+    parts, choice = (
+        [PARTS[seed % len(PARTS)], *rng.sample(PARTS, rng.randrange(3))],
+        rng.choice(CHOICES),
+    )
+
+    class Generated(sx.Policy):
+        def start(self, dim):
+            return [start() for start, _, _ in parts]
+
+        def choose(self, key, state, contexts, available):
+            scores = sum(score(x, contexts) * 1.0 for (_, score, _), x in zip(parts, state))
+            return choice(key, scores + jnp.zeros(ARMS), available)
+
+        def learn(self, state, contexts, decision, reward):
+            event = contexts[decision.arm], decision.arm, reward
+            return [learn(x, *event) for (_, _, learn), x in zip(parts, state)]
+
+    def masked(key, t):
+        return sx.Ball(ARMS, DIM)(key, t), jnp.arange(ARMS) != t % 5
+
+    contexts = rng.choice([sx.Blocks(ARMS, DIM), masked])
+    return Generated(), sx.Environment(contexts, [0.5, -0.3], noise=sx.GaussianNoise(1.0))
+
+
+def assert_sweep_is_simulate(policy, env):
+    swept = sx.sweep({"p": policy}, env, runs=RUNS, horizon=HORIZON)["p"]
+    keys = jax.vmap(sx.run_key, (None, 0))(0, jnp.arange(RUNS))
+    trace = jax.vmap(lambda key: sx.simulate(key, policy, env, HORIZON))(keys)
+    np.testing.assert_array_equal(swept.failed_at, trace.failed_at)
+    np.testing.assert_allclose(swept.regret[:, -1], trace.regret[:, -1], atol=1e-4)
+    return int((trace.failed_at > 0).sum())
+
+
+@pytest.mark.filterwarnings("ignore:.*runs failed", "error:the fast form")
+@pytest.mark.parametrize("seed", range(len(PARTS)))
+def test_generated_policies(seed):
+    policy, env = generated(seed)
+    (signature,) = group({"": (policy, env)})
+    assert isinstance(forms.choose_form(signature), forms.ScalarForm)
+    failures = assert_sweep_is_simulate(policy, env)
+    assert failures < RUNS
+    assert failures or seed < len(PARTS) - 3
+
+
+@pytest.mark.filterwarnings("ignore:.*runs failed")
+def test_zero_times_nan_in_the_contexts_fails_the_run():
+    def contexts(key, t):
+        return jnp.log(2 + jax.random.normal(key, (2, 1))) * jnp.zeros(2) + jnp.eye(2)
+
+    assert assert_sweep_is_simulate(sx.LinearTS(), sx.Environment(contexts, [0.0, 1.0]))
+
+
+def test_a_renamed_pass_costs_speed_and_not_the_process(monkeypatch):
+    monkeypatch.setitem(fusion.CPU_OPTIONS, "xla_disable_hlo_passes", "an-older-name")
+    with pytest.warns(RuntimeWarning, match="array form"):
+        assert_sweep_is_simulate(*generated(4))
+
+
+def test_a_round_that_the_compiler_rejects_takes_the_array_form(monkeypatch):
+    monkeypatch.setattr(kernels, "fuse", None)
+    policy, env = generated(4)
+    with pytest.warns(RuntimeWarning, match="array form"):
+        assert_sweep_is_simulate(policy, env.replace(confounder=sx.Logarithmic()))

@@ -1,0 +1,157 @@
+"""The scalar rewrite computes what JAX computes."""
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg as jsl
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax import lax
+
+from sptsjax.compiler.fusion import CPU_OPTIONS
+from sptsjax.compiler.graph import Graph, Unsupported
+from sptsjax.compiler.kernels import Block, Lanes, compute
+from sptsjax.compiler.rewrite import nodes_of, rewrite, variables
+from sptsjax.compiler.schedule import BY_LANE, BY_RUN, Limits, schedule
+
+RUNS = 16
+RNG = np.random.default_rng(0)
+INPUTS = (
+    RNG.normal(size=(RUNS, 3, 3)).astype(np.float32),
+    RNG.normal(size=(RUNS, 3)).astype(np.float32),
+    RNG.integers(-4, 5, RUNS, np.int32),  # in range, negative and out of range
+    RNG.integers(0, 2**32, (RUNS, 2), np.uint32),
+)
+
+
+def assert_rewritten_agrees(function):
+    def wrapped(a, x, i, words):
+        return function(a, x, i, jax.random.wrap_key_data(words))
+
+    graph = Graph(100_000)
+    cells = [variables(graph, array[0]) for array in INPUTS]
+    outputs = nodes_of(rewrite(graph, wrapped, *cells))
+
+    def rewritten(columns):
+        known = {node: Lanes(BY_RUN, column) for node, column in zip(nodes_of(cells), columns)}
+        block = Block(1, RUNS)
+        return [block.widen(lanes, BY_LANE) for lanes in compute(outputs, known, block)]
+
+    columns = [column[None] for array in INPUTS for column in array.reshape(RUNS, -1).T]
+    ours = jax.jit(rewritten).lower(columns).compile(CPU_OPTIONS)(columns)
+    plain = jax.tree.leaves(jax.jit(jax.vmap(wrapped))(*INPUTS))
+    theirs = [column for array in plain for column in np.reshape(array, (RUNS, -1)).T]
+    assert len(ours) == len(theirs)
+    for mine, expected in zip(ours, theirs):
+        assert mine.dtype == expected.dtype
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(mine[0], expected, rtol=2e-4, atol=2e-5)
+        else:
+            np.testing.assert_array_equal(mine[0], expected)
+
+
+def linear_algebra(a, x, i, key):
+    B = a @ a.T + jnp.eye(3)
+    L = jnp.linalg.cholesky(B)
+    solves = [
+        lax.linalg.triangular_solve(
+            B, a, left_side=left, lower=lower, transpose_a=transpose, unit_diagonal=left == lower
+        )
+        for left in (False, True)
+        for lower in (False, True)
+        for transpose in (False, True)
+    ]
+    pivoted = jnp.linalg.solve(B[::-1], x), jnp.linalg.inv(B)
+    products = jnp.einsum("ij,ij->i", a, B), jnp.einsum("ij,k->kji", a, x)
+    return L, jsl.cho_solve((L, True), x), solves, pivoted, products
+
+
+def indexing(a, x, i, key):
+    reads = a[i], a[:, i], a[i, i], x.at[i].get(mode="fill", fill_value=7), a[jnp.array([2, 0])]
+    writes = x.at[i].set(9), a.at[i].add(x), a.at[:, i].set(x, mode="clip")
+    windows = lax.dynamic_slice(a, (i, 1), (2, 2)), lax.dynamic_update_slice(x, a[0, :2], (i,))
+    along = jnp.take_along_axis(a, a.argmax(1)[:, None], 1)
+    return reads, writes, windows, along, jnp.diag(a), jnp.diag(x), jax.nn.one_hot(i, 3)
+
+
+def shapes_and_reductions(a, x, i, key):
+    shaped = jnp.pad(a, 1), jnp.tile(x, 2), a[::-1, ::2], jnp.roll(x, 1), jnp.split(x, [1]), [*a]
+    reduced = a.sum(0), a.prod(), a.min(1), (a > 0).any(0), a.argmin(0), x.var(), a.cumsum(1)
+    return shaped, reduced, lax.cummax(x, reverse=True), jax.nn.softmax(x), jnp.tril(a)
+
+
+def control_flow(a, x, i, key):
+    looped = lax.fori_loop(0, 5, lambda k, y: jnp.tanh(a @ y) + k, x)
+    scanned = lax.scan(lambda total, row: (total + row, total @ row), x, a, reverse=True)
+    switched = lax.switch(i, [jnp.sin, jnp.cos, jnp.negative], x)
+    return looped, scanned, switched, lax.cond(i > 0, lambda: x, lambda: a[0]), 0.9**i, x**-2
+
+
+def randomness(a, x, i, key):
+    first, second = jax.random.split(jax.random.fold_in(key, i + 4))
+    bits = jax.random.bits(first, (2, 3)), jax.random.bits(first, (2,), jnp.uint8)
+    floats = jax.random.normal(second, (5,)) * x[0], jax.random.uniform(second)
+    choices = jax.random.randint(key, (4,), 0, 7), jax.random.categorical(key, x)
+    return bits, floats, choices, jax.random.bernoulli(key, 0.3, (6,))
+
+
+def not_finite(a, x, i, key):
+    nan, inf = jnp.log(x), 1 / (x * (i > 0))
+    hidden = nan * 0, inf * 0, nan - nan, inf - inf, jnp.eye(3) @ nan, 1 / (0 - 0 * x)
+    compared = nan.max(), nan.min(), nan.argmax(), jnp.maximum(nan, -jnp.inf), jnp.clip(nan, 0, 1)
+    indefinite = jnp.linalg.cholesky(a @ a.T - 0.2 * jnp.eye(3))
+    return hidden, compared, jnp.where(x > 0, nan * 0, 1), indefinite
+
+
+@pytest.mark.parametrize(
+    "function",
+    [linear_algebra, indexing, shapes_and_reductions, control_flow, randomness, not_finite],
+)
+def test_each_family_of_rules(function):
+    assert_rewritten_agrees(function)
+
+
+STEPS = [
+    lambda a, x, i: (a, jnp.tanh(a @ x)),
+    lambda a, x, i: (a.T * 0.5 + jnp.outer(x, x) / 4, x),
+    lambda a, x, i: (jnp.triu(a), x - x.mean()),
+    lambda a, x, i: (a, a[i] * jnp.array([0.0, 1.0, -1.0])),
+    lambda a, x, i: (a.at[i].set(x), x[::-1]),
+    lambda a, x, i: (jnp.linalg.cholesky(a @ a.T + jnp.eye(3)), x),
+    lambda a, x, i: (a - a[0], jnp.where(i > 0, x, 0)),
+    lambda a, x, i: (jnp.clip(a, -1, 1), lax.fori_loop(0, 3, lambda _, y: jnp.sin(y + a[0]), x)),
+]
+
+
+@settings(max_examples=12, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.sampled_from(STEPS), min_size=2, max_size=8))
+def test_random_programs(steps):
+    def program(a, x, i, key):
+        for step in steps:
+            a, x = step(a, x, i)
+        return a, x
+
+    assert_rewritten_agrees(program)
+
+
+def test_kernels_keep_to_their_limits_and_read_only_what_is_ready():
+    graph = Graph(100_000)
+    cells = variables(graph, np.zeros((12, 12), np.float32))
+    outputs = nodes_of(rewrite(graph, jnp.linalg.cholesky, cells))
+    ready = set(cells.flat)
+    for kernel in schedule(outputs, dict.fromkeys(ready, BY_LANE), Limits(100, 40)):
+        operands = {a for node in kernel.nodes for a in node.args if not a.is_constant}
+        operands -= set(kernel.nodes)
+        assert operands <= ready
+        assert len(kernel.nodes) <= 100
+        assert len(operands) + len(kernel.results) <= 40 + 3  # one operation's worth of slack
+        ready.update(kernel.results)
+    assert all(node in ready or node.is_constant for node in outputs)
+
+
+@pytest.mark.parametrize("function", [jnp.sort, lambda x: jnp.outer(jnp.tile(x, 999), x).sum()])
+def test_what_has_no_scalar_form_is_declined(function):
+    graph = Graph(1000)
+    with pytest.raises(Unsupported):
+        rewrite(graph, function, variables(graph, np.zeros(30, np.float32)))
