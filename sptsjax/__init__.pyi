@@ -46,7 +46,9 @@ from .policies.regression import Terms as Terms
 from .policies.semiparametric_ts import SemiparametricTS as SemiparametricTS
 from .policies.uniform import Uniform as Uniform
 from .reporting.page import report as report
-from .rounds.play import run_key as run_key
+from .rounds.keys import run_key as run_key
+from .rounds.observers import Total as Total
+from .rounds.step import Step as Step
 from .simulation.single import Trace as Trace
 from .simulation.single import simulate as simulate
 from .sweeps.api import load as load

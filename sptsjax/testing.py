@@ -12,10 +12,11 @@ from jax.interpreters import partial_eval
 
 from sptsjax.core import checks, lapack
 from sptsjax.core.errors import InputError
+from sptsjax.core.trees import types_of
 from sptsjax.environments.contexts import Ball, FixedArms
 from sptsjax.environments.environment import Environment
 from sptsjax.environments.noise import BernoulliRewards
-from sptsjax.policies.base import Policy, check_policy_type, in_a_round
+from sptsjax.policies.base import Policy, check_policy_type
 from sptsjax.policies.choice import Decision
 from sptsjax.simulation.single import simulate
 
@@ -66,7 +67,6 @@ def check_policy(
             _check_on_numbered_arms(policy, count, max(count, dim or 0))
 
 
-@in_a_round()
 def _reads_contexts(policy: Policy, arms: int, dim: int) -> bool:
     def decide(contexts: jax.Array, state: Any) -> Decision:
         return policy.act(jax.random.key(0), state, contexts)
@@ -110,16 +110,11 @@ def _require(holds: Any, fault: str) -> None:
         raise AssertionError(fault)
 
 
-def _schema(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
-
-
 def _numbers(state: Any) -> np.ndarray:
     leaves = [x for x in jax.tree.leaves(state) if jnp.issubdtype(x.dtype, jnp.number)]
     return np.concatenate([[], *map(np.ravel, leaves)])
 
 
-@in_a_round()
 def _check_shapes(policy: Policy, state: Any, contexts: np.ndarray) -> None:
     decision = jax.eval_shape(Policy.act, policy, jax.random.key(0), state, contexts)
     _require(isinstance(decision, Decision), "choose must return a Decision(arm, probs)")
@@ -128,9 +123,9 @@ def _check_shapes(policy: Policy, state: Any, contexts: np.ndarray) -> None:
     chex.assert_shape(
         probs, contexts.shape[:1], custom_message="probs must have one entry for each arm"
     )
-    before = _schema(jax.eval_shape(lambda: state))
-    after = _schema(jax.eval_shape(Policy.update, policy, state, contexts, decision, 0.0))
-    _require(before == after, f"learn must keep the state's schema, {before}, but gave {after}")
+    before = types_of(jax.eval_shape(lambda: state))
+    after = types_of(jax.eval_shape(Policy.update, policy, state, contexts, decision, 0.0))
+    _require(before == after, f"learn must keep the state's layout, {before}, but gave {after}")
 
 
 def _check_runs(policy: Policy, env: Environment, loss_by_chance: float) -> Any:

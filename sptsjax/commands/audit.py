@@ -5,6 +5,8 @@ from pathlib import Path
 
 from sptsjax.core.errors import InputError
 
+SHARED = ("runs", "horizon", "seed", "dtype")  # a spec's other settings are for a sweep
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -27,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     nearest = next(x for x in (arguments.out, *arguments.out.absolute().parents) if x.exists())
     if not nearest.is_dir():
         raise InputError(f"--out must be a folder, but {nearest} is a file")
-    options = {name: value for name, value in spec.options.items() if name != "records"}
+    options = {name: value for name, value in spec.options.items() if name in SHARED}
     for name in ("delta", "R", "shrink", "dims"):
         if (value := getattr(arguments, name)) is not None:
             options[name] = value

@@ -32,9 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from sptsjax.core.files import check_folder, refuse_overwriting
+    from sptsjax.core.tables import write_csv
     from sptsjax.logs.log import Log
     from sptsjax.offline.estimators import evaluate
-    from sptsjax.store.export import check_folder, refuse_overwriting, write_csv
 
     options = {name: x for name in TABLE_OPTIONS if (x := getattr(arguments, name)) is not None}
     log = Log(arguments.files, arguments.format, **options)

@@ -24,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from sptsjax.commands import failures
+    from sptsjax.core.tables import write_csv
     from sptsjax.paper import experiment
     from sptsjax.paper.figures import write_figures
     from sptsjax.paper.published import compare_with_published
-    from sptsjax.store.export import write_csv
 
     folder, runs, seed = arguments.out, arguments.runs, arguments.seed
     print("Tuning each policy, then running its choice on fresh runs", flush=True)

@@ -4,11 +4,13 @@ import argparse
 import contextlib
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sptsjax.core.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from sptsjax.specs import Spec
     from sptsjax.sweeps.results import Results
 
@@ -76,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _refuse_overwriting(spec: "Spec", folder: Path | None, exports: list[Path]) -> None:
-    from sptsjax.store.export import refuse_overwriting
+    from sptsjax.core.files import refuse_overwriting
 
     tables = [] if folder is None else [folder / "summary.csv", folder / "ranking.csv"]
     for path in tables + exports:
@@ -108,39 +110,36 @@ def _estimate(spec: "Spec", folder: Path | None) -> None:
     from sptsjax.sweeps.plan import make_plan
 
     runs, searched = spec.options["runs"], _tuning_runs(spec)
-    study = make_plan(spec.policies, spec.env, **spec.options | {"runs": searched + runs})
-    needed, bound = resources.needs(study), ""
+    plan = make_plan(spec.policies, spec.env, **spec.options | {"runs": searched + runs})
+    needed, bound = plan.needs(), ""
     if spec.tuning is not None:  # the grid gets the tuning runs, and only the choices the others
-        search = study
+        search = plan
         if "tune_on" in spec.tuning:
-            options = spec.options | {"runs": searched}
+            options: dict[str, Any] = spec.options | {"runs": searched}
             search = make_plan(spec.policies, spec.tuning["tune_on"], **options)
         tuned = needed.configurations * searched
         fresh = len(as_grid(spec.env)) * len(spec.policies) * runs
-        rounds = tuned * search.schema.stops[-1] + fresh * study.schema.stops[-1]
-        disk = (tuned + fresh) * study.schema.bytes_per_run()
+        rounds = tuned * search.schema.stops[-1] + fresh * plan.schema.stops[-1]
+        disk = (tuned + fresh) * max(map(plan.schema.bytes_per_run, plan.schema.policies))
         needed, bound = needed._replace(rounds=rounds, disk=disk), "at most "
     print(f"configurations  {needed.configurations:,}")
     print(f"rounds          {bound}{needed.rounds:,}")
     print(f"memory          about {resources.size(needed.memory)}")
     print(f"disk            about {resources.size(needed.disk)}")
     if folder is not None:
-        store = Store(folder, remaker(spec.policies, spec.env, study.schema))
-        store.merged_with(identified(study).schema, spec.text)
-    resources.check_fits(study, folder)
+        store = Store(folder, remaker(plan))
+        store.merged_with(identified(plan).schema, spec.text)
+    resources.check_fits(plan.needs(), folder)
 
 
 def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Outcome:
-    from sptsjax.store.export import write_csv
+    from sptsjax.core.tables import write_csv
     from sptsjax.sweeps.api import describe_failures
     from sptsjax.sweeps.execution import Execution
     from sptsjax.sweeps.plan import make_plan
 
-    study = make_plan(spec.policies, spec.env, **spec.options)
-    grids = spec.policies, spec.env
-    with Execution(
-        study, folder, distributed=distributed, spec=spec.text, grids=grids
-    ) as execution:
+    plan = make_plan(spec.policies, spec.env, **spec.options)
+    with Execution(plan, folder, distributed=distributed, spec=spec.text) as execution:
         execution.compute()
         results = execution.results()
         if is_first:
@@ -151,7 +150,7 @@ def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Out
                 (folder / "ranking.csv").unlink(missing_ok=True)  # it is of an earlier spec
             write_csv(summary, folder / "summary.csv")
             _show_summary(summary, results)
-    rounds = f"{execution.rounds_computed:,} of {study.schema.rounds():,} rounds"
+    rounds = f"{execution.loop.rounds_played:,} of {plan.rounds():,} rounds"
     print(f"Computed {rounds}. The results are in {folder / 'summary.csv'}")
     return results, describe_failures(results)
 
@@ -173,7 +172,7 @@ def _tune(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Outc
     return tuning.results, failures.of_tuning(tuning)
 
 
-def _show_summary(summary: Any, results: Any) -> None:
+def _show_summary(summary: "pd.DataFrame", results: "Results") -> None:
     title = f"Final {results.metric.label}"
     if len(summary) > LONGEST_TABLE:
         ranked = summary.sort_values("mean", ascending=results.metric.lower_is_better)
@@ -186,7 +185,7 @@ def _show_summary(summary: Any, results: Any) -> None:
     _show(f"{title}:", summary)
 
 
-def _show(title: str, table: Any) -> None:
+def _show(title: str, table: "pd.DataFrame") -> None:
     """Plain text, so that no name is read as markup."""
     print(title)
     print(

@@ -17,12 +17,14 @@ from jax.interpreters import mlir
 
 from sptsjax.compiler.graph import Unsupported
 
+Options = dict[str, Any]
+
 # A program that holds a fusion must be compiled for the CPU with these options.
-# - ResultSchema assignment would erase the layouts inside the fusion, which the code generator needs.
+# - Layout assignment would erase the layouts inside the fusion, which the code generator needs.
 #   Every array in such a program is row-major already, so the pass has nothing else to do.
-# - The engine keeps each core busy with a block of its own, so XLA need not split loops.
+# - The runtime keeps each core busy with a block of its own, so XLA need not split loops.
 # - A loop that XLA deems small would go to a code generator that does not vectorise.
-CPU_OPTIONS = {
+CPU_OPTIONS: Options = {
     "xla_disable_hlo_passes": (
         "layout-assignment,cpu-parallel-task-assigner,small-while-loop-hoisting"
     ),
@@ -30,7 +32,7 @@ CPU_OPTIONS = {
 }
 
 
-def check_options(options: dict[str, Any]) -> None:
+def check_options(options: Options) -> None:
     """Raise `Unsupported` unless these options really turn layout assignment off.
 
     XLA ignores a pass name that it does not know, and would then abort the process on a fusion.

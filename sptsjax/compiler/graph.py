@@ -68,14 +68,26 @@ class Node:
     def astype(self, dtype: Any) -> "Node":
         return self if self.dtype == dtype else self.graph.apply("convert", self, dtype=dtype)
 
-    def __add__(self, other: Any) -> "Node":
+    def __add__(self, other: "Node | float") -> "Node":
         return self.apply("add", other)
 
-    def __sub__(self, other: Any) -> "Node":
+    def __sub__(self, other: "Node | float") -> "Node":
         return self.apply("sub", other)
 
-    def __mul__(self, other: Any) -> "Node":
+    def __mul__(self, other: "Node | float") -> "Node":
         return self.apply("mul", other)
+
+    def __xor__(self, other: "Node | float") -> "Node":
+        return self.apply("xor", other)
+
+    def __or__(self, other: "Node | float") -> "Node":
+        return self.apply("or", other)
+
+    def __lshift__(self, bits: int) -> "Node":
+        return self.apply("shift_left", bits)
+
+    def __rshift__(self, bits: int) -> "Node":
+        return self.apply("shift_right_logical", bits)
 
 
 class Loop(NamedTuple):
@@ -197,7 +209,13 @@ def _simplify(op: str, args: tuple[Node, ...]) -> Node | None:
         return left
     if op == "sub" and left is right and is_exact:
         return left.like(0)
+    if op == "lt" and is_exact and right.equals(0) and _is_clamped_at_zero(left):
+        return left.graph.constant(False, bool)
     return None
+
+
+def _is_clamped_at_zero(node: Node) -> bool:
+    return node.op == "max" and node.args[1].equals(0)
 
 
 def each(function: Callable[..., Any], *arrays: Any) -> Cells:

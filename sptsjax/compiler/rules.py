@@ -13,7 +13,7 @@ import numpy as np
 
 from sptsjax.compiler import indexing, linalg, threefry
 from sptsjax.compiler.graph import Cells, Graph, Node, Unsupported, each
-from sptsjax.core.numerics import SCALARS
+from sptsjax.core.operations import SCALARS
 
 ELEMENTWISE = """
     add sub mul div rem neg abs sign max min floor ceil sqrt rsqrt exp expm1 log log1p sin cos tanh

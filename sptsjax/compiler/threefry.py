@@ -1,16 +1,12 @@
-"""Scalar rules for `jax.random`: Threefry-2x32 (Salmon et al., 2011), bit for bit as JAX draws.
-
-JAX's own lowering is a loop on the CPU, which nothing fuses with.
-"""
+"""Scalar rules for `jax.random`, which draw the same bits as JAX does."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sptsjax.compiler.graph import Cells, Node, Unsupported, each
+from sptsjax.core import threefry
 
-ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-KEY_PARITY = 0x1BD11BDA
 FEWEST_ROWS = 4  # from here on, a loop over the draws is better than a copy of the code for each
 
 
@@ -20,15 +16,7 @@ class Key(NamedTuple):
 
 
 def encrypt(key: Key, counter: Node | int) -> Key:
-    schedule = (*key, key.high.apply("xor", key.low).apply("xor", KEY_PARITY))
-    x, y = key.high, key.low + counter
-    for block in range(1, 6):
-        for bits in ROTATIONS[(block - 1) % 2]:
-            x = x + y
-            y = y.apply("shift_left", bits).apply("or", y.apply("shift_right_logical", 32 - bits))
-            y = y.apply("xor", x)
-        x, y = x + schedule[block % 3], y + (schedule[(block + 1) % 3] + block)
-    return Key(x, y)
+    return Key(*threefry.encrypt(*key, counter))
 
 
 def wrap(words: Cells, impl: Any, **_: Any) -> Cells:
@@ -58,9 +46,9 @@ def bits(
 
     def join(words: Key) -> Node:
         if bit_width < 64:
-            return words.high.apply("xor", words.low).astype(f"uint{bit_width}")
+            return (words.high ^ words.low).astype(f"uint{bit_width}")
         high, low = (word.astype(np.uint64) for word in words)
-        return high.apply("shift_left", 32).apply("or", low)
+        return (high << 32) | low
 
     graph, count = keys.flat[0].high.graph, int(np.prod(shape))
     if keys.size == 1 and count >= FEWEST_ROWS:

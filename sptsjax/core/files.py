@@ -1,10 +1,12 @@
-"""Writing a file so that it is whole or absent, whenever the process dies."""
+"""Writing a file so that it is whole or absent whenever the process dies, and loses no other."""
 
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from sptsjax.core.errors import InputError
 
 TEMPORARY = ".partial"
 
@@ -37,3 +39,17 @@ def remove_leftovers(folder: Path) -> None:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(content)
+
+
+def check_folder(folder: Path) -> None:
+    for place in (folder, *folder.parents):
+        if place.exists() and not place.is_dir():
+            raise InputError(f"{place} is a file; name a folder for the results")
+
+
+def refuse_overwriting(path: Path, others: Iterable[Path], what: str) -> None:
+    """Refuse to write to `path` if it is one of `others`, under any name."""
+    for other in others:
+        exist = path.exists() and other.exists()
+        if path.samefile(other) if exist else path.resolve() == other.resolve():
+            raise InputError(f"writing {path} would overwrite {what}; write somewhere else")

@@ -16,9 +16,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sptsjax.core import lapack
-from sptsjax.offline.keys import as_key
-from sptsjax.policies.base import Policy, in_a_round
+from sptsjax.core.threefry import unrolled_key
+from sptsjax.core.types import Key, PolicyState
+from sptsjax.policies.base import Policy
 from sptsjax.policies.choice import Decision
+from sptsjax.rounds.observers import Memory, Observers, add_step, blank_memories, read_all
+from sptsjax.rounds.play import check_decision, check_state_is_kept
+from sptsjax.rounds.step import Step
 
 CHUNK_NUMBERS = 1_500_000  # every run of a task reads these, so they should stay in the cache
 LONGEST_CHUNK = 8192
@@ -40,8 +44,10 @@ class Chunk(NamedTuple):
 
 
 class Run(NamedTuple):
-    state: Any  # the policy's
+    state: PolicyState
     opened: Array  # the number of the first event of the current window
+    memories: dict[str, Memory]
+    observed: dict[str, Array]  # as of the latest match
 
 
 class Replayed(NamedTuple):
@@ -59,8 +65,21 @@ def window_length(arms: int) -> int:
     return min(2 * arms, LONGEST_WINDOW)
 
 
-def start(policy: Policy, dim: int) -> Run:
-    return Run(policy.init(dim), jnp.int32(1))
+def start(policy: Policy, observers: Observers, arms: int, dim: int) -> Run:
+    state, one = policy.init(dim), jnp.int32(1)
+
+    def some_step() -> Step:
+        offer = jnp.zeros((arms, dim)), jnp.ones(arms, bool)
+        outcome = Decision(one, jnp.zeros(arms)), jnp.zeros(()), state, state
+        return Step(one, *offer, *outcome, policy, unrolled_key(jnp.zeros(2, jnp.uint32)))
+
+    memories = blank_memories(observers, some_step)
+    shapes = jax.eval_shape(lambda: read_all(observers, memories, some_step()))
+    observed = {
+        name: jnp.full(like.shape, observers[name].before_any_step, like.dtype)
+        for name, like in shapes.items()
+    }
+    return Run(state, one, memories, observed)
 
 
 def contexts_of(user: Array, features: Array) -> Array:
@@ -70,23 +89,32 @@ def contexts_of(user: Array, features: Array) -> Array:
 
 @jax.default_matmul_precision("highest")
 @lapack.guarded
-@in_a_round()
-def replay(policy: Policy, run: Run, seed: Array, number: Array, chunk: Chunk) -> Replayed:
+def replay(
+    policy: Policy, observers: Observers, run: Run, seed: Array, number: Array, chunk: Chunk
+) -> Replayed:
     """Each draw depends on the seed, the run's number and an event's number alone."""
     length, arms, _ = chunk.contexts.shape
     window, places = window_length(arms), jnp.arange(length, dtype=jnp.int32)
-    policy_key, coin_key = jax.random.split(jax.random.fold_in(as_key(seed), number))
+    policy_key, coin_key = jax.random.split(jax.random.fold_in(unrolled_key(seed), number))
     coin_keys = jax.vmap(jax.random.fold_in, (None, 0))(coin_key, chunk.first + places)
     coins = jax.vmap(lambda key: jax.random.uniform(key, dtype=jnp.float32))(coin_keys)
     target = jnp.where(coins < chunk.acceptance, chunk.shown, -1)
 
-    def learn(state: Any, key: Array, at: Array) -> Any:
-        contexts = _rows(chunk.contexts, at, 1)[0]
-        probs = policy.act(key, state, contexts, chunk.available[at]).probs
-        return policy.update(state, contexts, Decision(chunk.shown[at], probs), chunk.reward[at])
+    def learn(run: Run, key: Key, at: Array) -> Run:
+        contexts, available = _rows(chunk.contexts, at, 1)[0], chunk.available[at]
+        own = policy.act(key, run.state, contexts, available)
+        check_decision(policy, own, arms)
+        outcome = Decision(chunk.shown[at], own.probs), chunk.reward[at]
+        state = policy.update(run.state, contexts, *outcome)
+        check_state_is_kept(policy, run.state, state)
+        t = chunk.first + at
+        step = Step(t, contexts, available, *outcome, state, run.state, policy, policy_key)
+        memories = add_step(observers, run.memories, step)
+        return Run(state, run.opened, memories, read_all(observers, memories, step))
 
-    def step(carry: tuple[Array, Replayed]) -> tuple[Array, Replayed]:
-        cursor, ((state, opened), matched, _) = carry
+    def try_window(carry: tuple[Array, Replayed]) -> tuple[Array, Replayed]:
+        cursor, (run, matched, _) = carry
+        state, opened = run.state, run.opened
         key, closes = jax.random.fold_in(policy_key, opened), opened + window - chunk.first
         left, end = jnp.minimum(cursor, length - window), jnp.minimum(closes, chunk.count)
         contexts, available, wanted, place = (
@@ -97,22 +125,22 @@ def replay(policy: Policy, run: Run, seed: Array, number: Array, chunk: Chunk) -
         at = jnp.where((place >= cursor) & (~valid | (picked == wanted)), place, end).min()
         found, sound = at < end, valid[jnp.minimum(at - left, window - 1)]
         # Most windows hold a match. A branch would factor B a second time for each of those.
-        learned = learn(state, key, jnp.minimum(at, length - 1))
-        state = jax.tree.map(lambda new, old: jnp.where(found & sound, new, old), learned, state)
+        learned = learn(run, key, jnp.minimum(at, length - 1))
+        run = jax.tree.map(lambda new, old: jnp.where(found & sound, new, old), learned, run)
 
         cursor = jnp.where(found, at + 1, end)
         # A window that the chunk cuts short goes on in the next chunk, with the same key.
         opened = jnp.where(found | (end == closes), chunk.first + cursor, opened)
         matched = matched.at[at].set(found, mode="drop")
         failed_at = jnp.where(found & ~sound, chunk.first + at, 0)
-        return cursor, Replayed(Run(state, opened), matched, failed_at)
+        return cursor, Replayed(run._replace(opened=opened), matched, failed_at)
 
     _, (run, matched, failed_at) = lax.while_loop(
         lambda carry: (carry[0] < chunk.count) & (carry[1].failed_at == 0),
-        step,
+        try_window,
         (jnp.int32(0), Replayed(run, jnp.zeros(length, bool), jnp.int32(0))),
     )
-    has_nan = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(run)]).any()
+    has_nan = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(run.state)], bool).any()
     last = chunk.first + chunk.count - 1
     return Replayed(run, matched, jnp.where((failed_at == 0) & has_nan, last, failed_at))
 

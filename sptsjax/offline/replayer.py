@@ -2,132 +2,151 @@
 
 import contextlib
 import functools
-import itertools
-import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.stages import Compiled
 
-from sptsjax.core import checks
-from sptsjax.core.errors import InputError
-from sptsjax.logs.events import EMPTY, Events
+from sptsjax.core.trees import bytes_of, shapes_of
+from sptsjax.core.types import Leaves, PyTree, Table
 from sptsjax.logs.recording import Recording
 from sptsjax.offline import kernel, rewards, shadows
-from sptsjax.offline.lanes import Lane, Leaves, Program, Stream
-from sptsjax.rounds.play import seed_words
+from sptsjax.offline.chunks import Chunks
+from sptsjax.offline.lanes import Lane, LaneProgram, Played, Stream
+from sptsjax.rounds.keys import seed_words
 from sptsjax.runtime import cache
 from sptsjax.runtime import signature as signatures
+from sptsjax.runtime.loop import Job
 from sptsjax.runtime.signature import Signature
-from sptsjax.runtime.tasks import (
-    Checkpoints,
-    Metric,
-    Table,
-    Task,
+from sptsjax.runtime.source import (
+    FAILED_AT,
+    STATE,
+    Configuration,
+    Outputs,
+    RunOptions,
     Variable,
-    by_runs,
-    even_size,
-    pieces,
-    precision,
-    usable_cores,
+    blank_states,
 )
+from sptsjax.runtime.tasks import Device, Task, by_runs, even_size, pieces, precision, usable_cores
 
+FORM = "replay"
 LANES_PER_TASK = 32  # enough to share the cost of a chunk, and few enough to answer Ctrl-C soon
-MAX_NUMBERS_PER_EVENT = 2**19
-
-_contexts_of = jax.jit(kernel.contexts_of)
 
 
-@jax.jit
-def _part_of(chunk: kernel.Chunk, start: np.int32, count: np.int32) -> kernel.Chunk:
-    """Some of a chunk's events, moved to its front. This is cheaper than building them anew."""
-    *columns, first, _ = chunk
-    moved = [jnp.roll(column, -start, axis=0) for column in columns]
-    return kernel.Chunk._make([*moved, first + start, count])
-
-
-def _device() -> Any:
+def _device() -> Device:
     """Runs branch apart at every event, which suits a core and not an accelerator."""
     with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
         return jax.local_devices(backend="cpu")[0]
     return jax.local_devices()[0]
 
 
+class _Group:
+    """The configurations that share a program. It serves one value and one run at a time, so that
+    no result depends on the grid.
+    """
+
+    def __init__(self, signature: Signature, keys: list[str], chunks: Chunks) -> None:
+        self.signature, self.keys, self.shape = signature, keys, (chunks.log.slots, chunks.dim)
+        self.run: kernel.Run = shapes_of(jax.eval_shape(self._first_run, signature.leaves))
+        self.tree = jax.tree.structure(self.run)
+        seed, number = (jax.ShapeDtypeStruct(shape, np.uint32) for shape in ((2,), ()))
+        run = jax.tree.leaves(self.run)
+        self.arguments = list(signature.leaves), run, seed, number, chunks.shapes()
+        both = jax.make_jaxpr(lambda *given: (self.start(given[0]), self.replay(*given)))
+        self.code = signatures.fingerprint(both(*self.arguments))
+        self._compiling = threading.Lock()
+
+    def _first_run(self, settings: Leaves) -> kernel.Run:
+        policy, _, observers = self.signature.build(settings)
+        return kernel.start(policy, observers, *self.shape)
+
+    def start(self, settings: Leaves) -> Leaves:
+        return jax.tree.leaves(self._first_run(settings))
+
+    def replay(self, settings: Leaves, run: Leaves, *rest: PyTree) -> tuple[Leaves, Array, Array]:
+        policy, _, observers = self.signature.build(settings)
+        replayed = kernel.replay(policy, observers, jax.tree.unflatten(self.tree, run), *rest)
+        return jax.tree.leaves(replayed.run), replayed.matched, replayed.failed_at
+
+    def compile(self, device: Device) -> tuple[Compiled, Compiled]:
+        def compiled(method: Callable[..., PyTree], *shapes: PyTree) -> Compiled:
+            def build() -> Compiled:
+                options = kernel.CPU_OPTIONS if device.platform == "cpu" else None
+                return jax.jit(functools.partial(method)).lower(*shapes).compile(options)
+
+            return cache.compiled((self.code, method.__name__), [device], build)
+
+        with self._compiling:
+            return compiled(self.start, self.arguments[0]), compiled(self.replay, *self.arguments)
+
+
 class Replayer:
-    metric = Metric("reward", "reward per matched event", lower_is_better=False)
-
     def __init__(
-        self, policies: dict[str, Any], log: Recording, stops: np.ndarray, seed: int, dtype: str
+        self, configurations: dict[str, Configuration], log: Recording, options: RunOptions
     ) -> None:
-        self.policies, self.log, self.stops, self.dtype = policies, log, stops, dtype
-        self.seed, self.dim, self.events = seed_words(seed), log.dim(), int(stops[-1])
-        if self.dim > checks.MAX_DIM or log.slots * self.dim > MAX_NUMBERS_PER_EVENT:
-            raise InputError(
-                f"the log has pools of {log.slots:,} arms and contexts of length {self.dim:,}. The "
-                f"limits are {checks.MAX_DIM:,} on the length and {MAX_NUMBERS_PER_EVENT:,} on "
-                "their product; use fewer features or categories"
-            )
-        curve = Variable("float64", is_curve=True, missing=math.nan)
-        self.variables = dict.fromkeys(["reward", "matched", "reward_sd"], curve)
-        self.variables["failed_at"] = Variable("int32", False, -1)
-        self.device, self.workers = _device(), usable_cores()
-        self.length = kernel.chunk_length(log.slots, self.dim)
-        with precision(dtype):
-            self._groups = signatures.group({key: (x,) for key, x in policies.items()})
-            self._shapes = {signature: self._arguments(signature) for signature in self._groups}
-            self._codes = {s: signatures.fingerprint(*self._traceable(s)) for s in self._groups}
-        self._signature = {name: s for s, names in self._groups.items() for name in names}
-        self._compiling = {signature: threading.Lock() for signature in self._groups}
-
-    def settings(self) -> dict[str, Any]:
-        """What results must know of the log. A store compares these in order."""
-        return {
-            "log": f"{self.log.events} events with digest {self.log.digest}",
-            "rewards": "binary" if self.log.binary else "real",
-            "uniform_reward": self.log.uniform_reward(self.events),
+        # Events reach the program as arguments, so the log is no part of what is traced.
+        self.configurations = {key: x._replace(world=None) for key, x in configurations.items()}
+        self.log, self.options, self.events = log, options, int(options.stops[-1])
+        self.chunks = Chunks(log, self.events, options.dtype)
+        self.variables = dict.fromkeys(["reward", "matched", "reward_sd"], Variable("float64"))
+        self.variables["failed_at"] = FAILED_AT
+        self.settings = {
+            "log": f"{log.events} events with digest {log.digest}",
+            "rewards": "binary" if log.binary else "real",
+            "uniform_reward": log.uniform_reward(self.events),
         }
+        self.device, self.workers = _device(), usable_cores()
+        with precision(options.dtype):
+            groups = signatures.group(self.configurations)
+            self._groups = [_Group(*group, self.chunks) for group in groups.items()]
+        self._group_of = {key: group for group in self._groups for key in group.keys}
 
-    def code(self, configuration: str) -> str:
-        return self._codes[self._signature[configuration]]
+    def outputs(self, key: str) -> Outputs:
+        group = self._group_of[key]
+        shapes = {name: like.shape for name, like in group.run.observed.items()}
+        return Outputs(group.code, shapes, group.run.state)
 
     def working_bytes(self) -> int:
-        def size(shapes: Any) -> int:
-            return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
-
-        sizes = (3 * LANES_PER_TASK * size(x[1]) + 6 * size(x) for x in self._shapes.values())
-        return self.workers * max(sizes)
+        return self.workers * max(
+            3 * LANES_PER_TASK * bytes_of(group.run) + 6 * bytes_of(group.arguments)
+            for group in self._groups
+        )
 
     def plan(self, wanted: dict[str, list[range]], workers: int) -> list[Task]:
         tasks = []
         # Shadows come first, so that a sweep that is cut short has intervals for the runs it has.
         width = LANES_PER_TASK // len(shadows.STANDS_FOR)
-        for names in self._groups.values():
-            if group := [name for name in names if name in wanted]:
-                size = even_size(len(group), min(width, -(-len(group) // workers)))
-                tasks += [Task(tuple(x), shadows.SHADOW_RUNS) for x in pieces(group, size)]
-        for names in self._groups.values():
-            for runs, group in by_runs(names, wanted).items():
-                lanes = min(LANES_PER_TASK, -(-len(group) * len(runs) // workers))
-                width = even_size(len(group), lanes)
+        for group in self._groups:
+            if keys := [key for key in group.keys if key in wanted]:
+                size = even_size(len(keys), min(width, -(-len(keys) // workers)))
+                tasks += [Task(tuple(x), shadows.SHADOW_RUNS) for x in pieces(keys, size)]
+        for group in self._groups:
+            for runs, keys in by_runs(group.keys, wanted).items():
+                lanes = min(LANES_PER_TASK, -(-len(keys) * len(runs) // workers))
+                width = even_size(len(keys), lanes)
                 parts = pieces(runs, even_size(len(runs), lanes // width))
-                tasks += [Task(tuple(x), part) for part in parts for x in pieces(group, width)]
+                tasks += [Task(tuple(x), part) for part in parts for x in pieces(keys, width)]
         return tasks
 
-    def run(self, task: Task, checkpoints: Checkpoints) -> Table:
+    @contextlib.contextmanager
+    def job(self, task: Task) -> Iterator[Job]:
+        group = self._group_of[task.configurations[0]]
         with self._computing():
-            program = self._program(task)
+            program = self._program(group, task)
             if task.runs != shadows.SHADOW_RUNS:
-                return self._run(program, task, checkpoints)
+                curves = _Curves(task, group, self.options)
+                yield Job(FORM, FORM, curves.tallies, curves.legs(program), curves.table)
+                return
             # A configuration's shadows are one task, so a small grid would leave cores idle.
-            threads = self.workers // len(self.policies)
+            threads = self.workers // len(self.configurations)
             with ThreadPoolExecutor(max(threads, 1)) as pool:
                 program = program._replace(each=pool.map if threads > 1 else map)
-                count = len(task.configurations)
-                return shadows.cast(program, checkpoints, count, self.events, self._reward_shape)
+                cast = shadows.Cast(len(task.configurations), self.events, self._reward_shape)
+                yield Job(FORM, FORM, cast.tallies, cast.legs(program), cast.table)
 
     @functools.cached_property
     def _reward_shape(self) -> rewards.RewardShape:
@@ -135,124 +154,72 @@ class Replayer:
 
     @contextlib.contextmanager
     def _computing(self) -> Iterator[None]:
-        with precision(self.dtype), jax.default_device(self.device):
+        with precision(self.options.dtype), jax.default_device(self.device):
             yield
 
-    def _program(self, task: Task) -> Program:
-        signature = self._signature[task.configurations[0]]
-        with self._compiling[signature]:
-            start, replay = self._compile(signature)
-        policies = [(self.policies[key],) for key in task.configurations]
-        columns = signature.stack(policies, len(policies))
-        settings = [jax.device_put([x[i] for x in columns]) for i in range(len(policies))]
-        seed, first_states = jax.device_put(self.seed), [start(leaves) for leaves in settings]
+    def _program(self, group: _Group, task: Task) -> LaneProgram:
+        start, replay = group.compile(self.device)
+        players = [self.configurations[key] for key in task.configurations]
+        settings = [jax.device_put([x[0] for x in group.signature.stack([p], 1)]) for p in players]
+        seed = jax.device_put(seed_words(self.options.seed))
 
-        def replay_lane(lane: Lane, state: Leaves, chunk: kernel.Chunk) -> Any:
+        def replay_lane(lane: Lane, state: Leaves, chunk: kernel.Chunk) -> PyTree:
             with self._computing():  # these settings are each thread's own
                 return replay(settings[lane.configuration], state, seed, np.uint32(lane.run), chunk)
 
-        return Program(first_states, replay_lane, self._chunks, map)
+        return LaneProgram(list(map(start, settings)), replay_lane, self.chunks.stream, map)
 
-    def _run(self, program: Program, task: Task, checkpoints: Checkpoints) -> Table:
-        shape = len(task.configurations), len(task.runs)
-        lanes = [Lane(row, run, 0, self.events) for row in range(shape[0]) for run in task.runs]
+
+class _Curves:
+    """What the runs of a task have recorded so far."""
+
+    def __init__(self, task: Task, group: _Group, options: RunOptions) -> None:
+        self.task, self.group, self.stops = task, group, options.stops
+        self.shape = len(task.configurations), len(task.runs)
+        count = self.shape[0] * self.shape[1]
         # For each run, the count, the sum and the sum of squares of its matched rewards.
-        sums, curves = np.zeros((len(lanes), 3)), np.zeros((len(lanes), len(self.stops), 3))
-        failed_at = np.zeros(len(lanes), np.int32)
+        self.sums, self.curves = np.zeros((count, 3)), np.zeros((count, len(self.stops), 3))
+        self.failed_at = np.zeros(count, np.int32)
+        self.observed = {
+            name: np.zeros((*self.shape, len(self.stops), *like.shape), like.dtype)
+            for name, like in group.run.observed.items()
+        }
+        self.states = blank_states(task, jax.tree.leaves(group.run.state) * options.keep_states)
+        arrays: list[np.ndarray] = [self.sums, self.curves, self.failed_at, *self.observed.values()]
+        self.tallies: Table = {str(index): x for index, x in enumerate(arrays)} | self.states
 
-        def record(lane: int, t: int, paid: np.ndarray, at: np.ndarray) -> None:
-            due = slice(*np.searchsorted(self.stops, [t, t + len(paid)], side="right"))
-            running = np.cumsum(np.vstack([sums[lane], paid[at, None] ** np.arange(3)]), axis=0)
-            curves[lane, due] = running[np.searchsorted(at, self.stops[due] - t)]
-            sums[lane] = running[-1]
+    def legs(self, program: LaneProgram) -> Iterator[Stream]:
+        rows, end = range(self.shape[0]), int(self.stops[-1])
+        lanes = [Lane(row, run, 0, end) for row in rows for run in self.task.runs]
+        # A chunk gives each match's reward, but only the observers' last values.
+        cuts = self.stops.tolist() if self.observed else []
+        yield Stream(program, lanes, self.failed_at, self._record, cuts)
 
-        tallies: Table = {"sums": sums, "curves": curves, "failed_at": failed_at}
-        Stream(program, checkpoints, tallies).play(lanes, failed_at, record)
+    def _record(self, played: Played) -> None:
+        lane, t, paid, matches, leaves = played
+        due = slice(*np.searchsorted(self.stops, [t, t + len(paid)], side="right"))
+        powers = paid[matches, None] ** np.arange(3)
+        running = np.cumsum(np.vstack([self.sums[lane], powers]), axis=0)
+        self.curves[lane, due] = running[np.searchsorted(matches, self.stops[due] - t)]
+        self.sums[lane] = running[-1]
+        if due.start < due.stop and (self.observed or self.states):
+            run, place = jax.tree.unflatten(self.group.tree, leaves), divmod(lane, self.shape[1])
+            for name, curve in self.observed.items():
+                curve[place][due] = run.observed[name]
+            if self.states and due.stop == len(self.stops):
+                for index, leaf in enumerate(jax.tree.leaves(run.state)):
+                    self.states[f"{STATE}{index}"][place] = leaf
 
-        count, total, squares = np.moveaxis(curves, -1, 0)
+    def table(self) -> Table:
+        count, total, squares = np.moveaxis(self.curves, -1, 0)
         with np.errstate(invalid="ignore", divide="ignore"):  # no match is NaN, not a zero rate
             mean = total / count
             sd = np.sqrt((squares - total * mean).clip(0) / (count - 1))
-        table: Table = {"reward": mean, "matched": count, "reward_sd": sd, "failed_at": failed_at}
-        return {name: x.reshape(*shape, *x.shape[1:]) for name, x in table.items()}
-
-    def _chunks(self, t: int, cuts: list[int]) -> Iterator[tuple[kernel.Chunk, np.ndarray]]:
-        """The stream from `t` to the last cut. No chunk lies across a cut."""
-        while t < cuts[-1]:
-            lap = t - t % self.events
-            for batch in self.log.batches(t - lap, min(cuts[-1] - lap, self.events)):
-                for start in range(0, len(batch.reward), self.length):
-                    events = self.log.reader.encode(batch.part(start, start + self.length))
-                    chunk, size = self._chunk(events, t - lap + 1), len(events.reward)
-                    inside = [cut - t for cut in cuts if t < cut < t + size]
-                    for left, right in itertools.pairwise([0, *inside, size]):
-                        place = np.int32(left), np.int32(right - left)
-                        yield (
-                            _part_of(chunk, *place) if inside else chunk,
-                            events.reward[left:right],
-                        )
-                    t += size
-
-    def _chunk(self, events: Events, first: int) -> kernel.Chunk:
-        def filled(values: np.ndarray, dtype: Any, *shape: int) -> np.ndarray:
-            whole = np.zeros((self.length, *shape), dtype)
-            whole[tuple(map(slice, values.shape))] = values
-            return whole
-
-        slots, available = self.log.slots, events.members != EMPTY
-        features = np.where(available[..., None], events.features, 0).astype(self.dtype)
-        chunk = kernel.Chunk(
-            _contexts_of(
-                filled(events.user, self.dtype, events.user.shape[-1]),
-                filled(features[events.pool], self.dtype, slots, features.shape[-1]),
-            ),
-            filled(available[events.pool], bool, slots),
-            filled(events.shown, np.int32),
-            filled(events.reward, self.dtype),
-            filled(self.log.floor / events.propensity, np.float32),
-            np.int32(first),
-            np.int32(len(events.reward)),
-        )
-        return jax.device_put(chunk)
-
-    def _arguments(self, signature: Signature) -> tuple[Any, ...]:
-        """The shapes of the policy's numbers, its state, the seed, the run and a chunk."""
-        like, events = jax.ShapeDtypeStruct, (self.length,)
-        state = jax.eval_shape(functools.partial(self._start, signature), signature.leaves)
-        chunk = kernel.Chunk(
-            like((*events, self.log.slots, self.dim), self.dtype),
-            like((*events, self.log.slots), bool),
-            *(like(events, dtype) for dtype in (np.int32, self.dtype, np.float32)),
-            *[like((), np.int32)] * 2,
-        )
-        leaves = [like(x.shape, x.dtype) for x in state]
-        return list(signature.leaves), leaves, like((2,), np.uint32), like((), np.uint32), chunk
-
-    def _start(self, signature: Signature, settings: Any) -> list[Any]:
-        return jax.tree.leaves(kernel.start(signature.build(settings)[0], self.dim))
-
-    def _replay(self, signature: Signature, settings: Any, leaves: Any, *rest: Any) -> Any:
-        (policy,) = signature.build(settings)
-        run = jax.tree.unflatten(jax.tree.structure(kernel.start(policy, self.dim)), leaves)
-        run, matched, failed_at = kernel.replay(policy, run, *rest)
-        return jax.tree.leaves(run), matched, failed_at
-
-    def _traceable(self, signature: Signature) -> tuple[Any, ...]:
-        def both(settings: Any, *rest: Any) -> Any:
-            return self._start(signature, settings), self._replay(signature, settings, *rest)
-
-        return both, *self._shapes[signature]
-
-    def _compile(self, signature: Signature) -> list[Any]:
-        """One program serves every value and run, so that no result depends on the grid."""
-
-        def compiled(method: Any, *shapes: Any) -> Any:
-            def build() -> Any:
-                function = jax.jit(functools.partial(method, signature))
-                options = kernel.CPU_OPTIONS if self.device.platform == "cpu" else None
-                return function.lower(*shapes).compile(options)
-
-            return cache.compiled((self._codes[signature], method.__name__), [self.device], build)
-
-        shapes = self._shapes[signature]
-        return [compiled(self._start, shapes[0]), compiled(self._replay, *shapes)]
+        table: Table = {
+            "reward": mean,
+            "matched": count,
+            "reward_sd": sd,
+            "failed_at": self.failed_at,
+        }
+        by_lane = {name: x.reshape(*self.shape, *x.shape[1:]) for name, x in table.items()}
+        return by_lane | self.observed | self.states

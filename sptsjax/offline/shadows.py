@@ -6,14 +6,16 @@ rare and costly, so many short scouts look for it, and a few that stand for them
 way. docs/intervals.md has the method and the measurements.
 """
 
+import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from sptsjax.offline.lanes import Lane, Program, Stream
+from sptsjax.core.types import Table
+from sptsjax.offline.lanes import Lane, LaneProgram, Played, Stream
 from sptsjax.offline.rewards import CLICKS, UNKNOWN, Numbers, RewardShape
-from sptsjax.runtime.tasks import Checkpoints, Table
 
 SCOUTS = 64  # their starts are evenly spaced
 SCOUT_SPAN = 2  # each stops at the start of the next but one
@@ -46,44 +48,45 @@ def unshadowed(binary: bool, uniform_reward: float) -> list[Numbers]:
     return [*Shadows(), *UNKNOWN]
 
 
-def cast(
-    program: Program, checkpoints: Checkpoints, configurations: int, events: int, shape: RewardShape
-) -> Table:
-    """Replay the shadows of a task's configurations, and give the `FIELDS` of each."""
-    starts = [scout * events // SCOUTS for scout in range(SCOUTS + SCOUT_SPAN)]
-    scouts = [
-        Lane(configuration, LAST_RUN - scout, starts[scout], starts[scout + SCOUT_SPAN])
-        for configuration in range(configurations)
-        for scout in range(SCOUTS)
-    ]
-    # With x = reward - usual: the sums of 1, x, x^2 and |x|, for each lane and bucket.
-    early = np.zeros((len(scouts), 4, 1))
-    whole = np.zeros((configurations * len(STANDS_FOR), 4, BUCKETS))
-    lost, failed_at = np.zeros(len(early), np.int32), np.zeros(len(whole), np.int32)
-    tallies: Table = {"early": early, "whole": whole, "lost": lost, "failed_at": failed_at}
-    stream = Stream(program, checkpoints, tallies)
+class Cast:
+    """The shadows of a task's configurations: first the scouts, then those that stand for them."""
 
-    def play(lanes: list[Lane], failures: np.ndarray, sums: np.ndarray) -> None:
-        def record(lane: int, t: int, rewards: np.ndarray, at: np.ndarray) -> None:
-            x, buckets = rewards[at] - shape.usual, (t + at) % events % sums.shape[-1]
-            for row, values in zip(sums[lane], (1.0, x, x * x, abs(x))):
-                np.add.at(row, buckets, values)  # in order, so that no cut changes the rounding
+    def __init__(self, configurations: int, events: int, shape: RewardShape) -> None:
+        self.configurations, self.events, self.shape = configurations, events, shape
+        # With x = reward - usual: the sums of 1, x, x^2 and |x|, for each lane and bucket.
+        self.early = np.zeros((configurations * SCOUTS, 4, 1))
+        self.whole = np.zeros((configurations * len(STANDS_FOR), 4, BUCKETS))
+        self.lost, self.failed_at = (np.zeros(len(x), np.int32) for x in (self.early, self.whole))
+        self.tallies = {x: getattr(self, x) for x in ("early", "whole", "lost", "failed_at")}
 
-        stream.play(lanes, failures, record)
+    def legs(self, program: LaneProgram) -> Iterator[Stream]:
+        starts = [scout * self.events // SCOUTS for scout in range(SCOUTS + SCOUT_SPAN)]
+        scouts = [
+            Lane(configuration, LAST_RUN - scout, starts[scout], starts[scout + SCOUT_SPAN])
+            for configuration in range(self.configurations)
+            for scout in range(SCOUTS)
+        ]
+        yield Stream(program, scouts, self.lost, functools.partial(self._record, self.early))
+        chosen = [
+            scouts[first + scout]
+            for first in range(0, len(scouts), SCOUTS)
+            for scout in _representatives(*self.early[first : first + SCOUTS, :2, 0].T)
+        ]
+        again = [lane._replace(end=lane.begin + self.events) for lane in chosen]
+        yield Stream(program, again, self.failed_at, functools.partial(self._record, self.whole))
 
-    play(scouts, lost, early)
-    chosen = [
-        scouts[first + scout]
-        for first in range(0, len(scouts), SCOUTS)
-        for scout in _representatives(*early[first : first + SCOUTS, :2, 0].T)
-    ]
-    # Two laps on, every scout has finished.
-    again = [x._replace(begin=x.begin + 2 * events, end=x.begin + 3 * events) for x in chosen]
-    play(again, failed_at, whole)
+    def _record(self, sums: np.ndarray, played: Played) -> None:
+        x = played.rewards[played.matches] - self.shape.usual
+        buckets = (played.t + played.matches) % self.events % sums.shape[-1]
+        for row, values in zip(sums[played.lane], (1.0, x, x * x, abs(x))):
+            np.add.at(row, buckets, values)  # in order, so that no cut changes the rounding
 
-    whole[failed_at > 0] = 0
-    found = [(*_summary(x, events, shape), *shape) for x in np.split(whole, configurations)]
-    return dict(zip(FIELDS, np.array(found).T))
+    def table(self) -> Table:
+        """The `FIELDS` of each configuration."""
+        self.whole[self.failed_at > 0] = 0
+        each = np.split(self.whole, self.configurations)
+        found = [(*_summary(sums, self.events, self.shape), *self.shape) for sums in each]
+        return dict(zip(FIELDS, np.array(found).T))
 
 
 def _representatives(count: np.ndarray, total: np.ndarray) -> np.ndarray:

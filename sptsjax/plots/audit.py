@@ -25,7 +25,7 @@ STYLES: dict[str, dict] = {
 BOUND, CLOSEST, MEAN, VIOLATED, TRIVIAL = STYLES.values()
 
 
-def draw(case: Case) -> Figure:
+def audit_figure(case: Case) -> Figure:
     figure = Figure(figsize=(13, 10.5), layout="constrained")
     axes = figure.subplots(3, 3).ravel()
     for column in range(len(case.verdicts)):

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from sptsjax.core import checks
 from sptsjax.plots import style
 from sptsjax.plots.style import Findings
 from sptsjax.sweeps.grids import Labels
@@ -43,8 +42,6 @@ def curves(
     tuning = style.as_tuning(findings)
     metric, names = tuning.results.metric, list(tuning.results)
     variable = variable or metric.name
-    variables = tuning.results.schema.variables
-    checks.choice("variable", variable, [name for name, x in variables.items() if x.is_curve])
     whole = findings if isinstance(findings, Results) else tuning.search
     options = [
         (name, own) for name in whole for own in points(whole, name, own_fields(whole, name))
@@ -58,7 +55,11 @@ def curves(
         shown = here if best else [Choice(n, world, own) for n, own in options if n in present]
         lines, lows, ends = [], [], []
         for index, choice in enumerate(shown):
-            runs = (tuning.results if best else whole)[choice.policy][variable].sel(choice.labels)
+            runs = (
+                (tuning.results if best else whole)
+                .curve(choice.policy, variable)
+                .sel(choice.labels)
+            )
             table = pd.DataFrame(runs.to_numpy().astype(float))
             if not table.count().any():
                 continue
@@ -72,7 +73,7 @@ def curves(
             ends += [median[-1], median[0 if variable == "error" else -1]]  # an error falls
         style.dress(
             ax,
-            "event" if "matched" in variables else "round",
+            tuning.results.source.unit,
             metric.label if variable == metric.name else LABELS.get(variable, variable),
         )
         ax.set_xlim(0, tuning.results.schema.stops[-1])

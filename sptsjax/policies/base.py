@@ -1,10 +1,8 @@
 """What every policy shares: the public, checked `init`, `act` and `update`."""
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +14,11 @@ from jax.typing import ArrayLike
 from sptsjax.core import checks, lapack
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import PyTree
 from sptsjax.policies import regression
 from sptsjax.policies.choice import Decision
 
-_IN_A_ROUND = ContextVar("in_a_round", default=False)
+Result = TypeVar("Result")
 
 
 class Policy(Component):
@@ -92,7 +91,7 @@ class Policy(Component):
                 raise InputError("available must allow at least one arm")
             if not checks.is_traced(rows):
                 checks.finite("contexts", np.asarray(rows)[np.asarray(mask)])
-        return (_choose if _IN_A_ROUND.get() else _jitted_choose)(self, key, state, rows, mask)
+        return _choose(self, key, state, rows, mask)
 
     def update(self, state: Any, contexts: ArrayLike, decision: Decision, reward: ArrayLike) -> Any:
         """The state after playing `decision` on `contexts` and receiving `reward`."""
@@ -106,18 +105,7 @@ class Policy(Component):
             arm = checks.integer("decision.arm", int(decision.arm), 0, len(rows) - 1)
             if not checks.is_traced(rows):
                 checks.finite("contexts", np.asarray(rows)[arm])
-        learn = _learn if _IN_A_ROUND.get() else _jitted_learn
-        return learn(self, state, rows, decision, checks.real("reward", reward))
-
-
-@contextlib.contextmanager
-def in_a_round() -> Iterator[None]:
-    """Trace `act` and `update` afresh. A cached trace would hide an edit to a user's code."""
-    token = _IN_A_ROUND.set(True)
-    try:
-        yield
-    finally:
-        _IN_A_ROUND.reset(token)
+        return _learn(self, state, rows, decision, checks.real("reward", reward))
 
 
 def check_policy_type(policy: Any) -> None:
@@ -160,28 +148,40 @@ def _check_width(policy: Policy, state: Any, contexts: Array) -> None:
     )
 
 
-# Without "highest", a float32 product is TF32 on a GPU and bfloat16 on a TPU.
-@jax.default_matmul_precision("highest")
+def _compiled_when_eager(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Jit a call that would run op by op. Inside another program, trace it afresh.
+
+    There a cached trace would gain nothing, and would hide an edit to a user's code.
+    """
+    # Without "highest", a float32 product is TF32 on a GPU and bfloat16 on a TPU.
+    inline = lapack.guarded(jax.default_matmul_precision("highest")(function))
+    jitted = jax.jit(inline)
+
+    def call(policy: Policy, *arguments: PyTree) -> Result:
+        # Tracers alone may come of an eager `vmap`. Only a program being built traces constants.
+        has_tracers = any(map(checks.is_traced, jax.tree.leaves(arguments)))
+        is_staged = has_tracers and checks.is_traced(jnp.add(0, 0))
+        return (inline if is_staged else jitted)(policy, *arguments)
+
+    return call
+
+
+@_compiled_when_eager
 def _choose(policy: Policy, key: Array, state: Any, contexts: Array, available: Array) -> Decision:
     _check_width(policy, state, contexts)
     contexts = jnp.where(available[:, None], contexts.astype(float), 0)
     return policy.choose(key, state, contexts, available)
 
 
-@jax.default_matmul_precision("highest")
+@_compiled_when_eager
 def _learn(policy: Policy, state: Any, contexts: Array, decision: Decision, reward: Array) -> Any:
-    _check_width(policy, state, contexts)
-    return policy.learn(state, contexts.astype(float), decision, reward)
-
-
-_jitted_choose = jax.jit(lapack.guarded(_choose))
-
-
-@jax.jit
-@lapack.guarded
-def _jitted_learn(
-    policy: Policy, state: Any, contexts: Array, decision: Decision, reward: Array
-) -> Any:
     """Where no arm could be chosen, nothing is learned."""
-    learned = _learn(policy, state, contexts, decision, reward)
-    return jax.tree.map(lambda new, old: jnp.where(decision.arm < 0, old, new), learned, state)
+    _check_width(policy, state, contexts)
+    learned = policy.learn(state, contexts.astype(float), decision, reward)
+    if jax.tree.map(jnp.shape, learned) != jax.tree.map(jnp.shape, state):
+        return learned
+
+    def unless_no_arm(new: Array, old: Array) -> Array:
+        return jnp.where(decision.arm < 0, jnp.astype(old, jnp.result_type(new)), new)
+
+    return jax.tree.map(unless_no_arm, learned, state)

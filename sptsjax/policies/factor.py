@@ -12,10 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sptsjax.core import lapack
-from sptsjax.core.numerics import compensated_add, lower_product
-
-BLAS_COLUMNS = 8
+from sptsjax.core.numerics import compensated_add
+from sptsjax.core.operations import cholesky, lower_product, solve_unit_lower
 
 
 class Factor(NamedTuple):
@@ -37,14 +35,12 @@ def exact(L: Array, D: Array, theta: Array) -> Factor:
 def of(B: Array, y: Array) -> Factor:
     """Factor B afresh."""
     L, root = _cholesky(_lifted(B))
-    return exact(L, root**2, _solve(L, y[None])[0] * (root**-1) ** 2)
+    return exact(L, root**2, solve_unit_lower(L, y[None])[0] * (root**-1) ** 2)
 
 
 def coordinates(factor: Factor, rows: Array) -> Array:
     """L^-1 b for each row b."""
-    # BLAS solves a last, short group of rows by other code, whose rounding would split ties.
-    spare = -len(rows) % BLAS_COLUMNS if len(rows) > 1 else 0
-    return _solve(factor.L, jnp.pad(rows, [(0, spare), (0, 0)]))[: len(rows)]
+    return solve_unit_lower(factor.L, rows)
 
 
 def whiten(factor: Factor, p: Array) -> tuple[Array, Array]:
@@ -56,7 +52,7 @@ def whiten(factor: Factor, p: Array) -> tuple[Array, Array]:
 def solve(factor: Factor, shift: Array | None = None) -> Array:
     """mu_hat, or with `shift`, mu_hat + L^-T D^-1/2 shift."""
     theta = factor.theta if shift is None else factor.theta + shift * lax.rsqrt(factor.D)
-    return _solve(factor.L, theta[None], transposed=True)[0]
+    return solve_unit_lower(factor.L, theta[None], transposed=True)[0]
 
 
 def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
@@ -88,7 +84,7 @@ def add(factor: Factor, dB: Array, dy: Array) -> Factor:
     below = _below(len(D))
     dD = jnp.diagonal(dB) - jnp.where(below, (G * root) ** 2, 0).sum(1)
     surprise = dy - dD * theta - jnp.where(below, G * (root**2 * theta), 0).sum(1)
-    dtheta = _solve(G, surprise[None])[0] * (root**-1) ** 2
+    dtheta = solve_unit_lower(G, surprise[None])[0] * (root**-1) ** 2
     return _plus(factor, G + lower_product(L, G), dD, dtheta)
 
 
@@ -114,19 +110,11 @@ def _lifted(B: Array) -> Array:
     return jnp.where(np.eye(len(B), dtype=bool), B * (1 + lift), B)
 
 
-@lapack.guarded
 def _cholesky(B: Array) -> tuple[Array, Array]:
     """L below its diagonal, and the root of D."""
-    lower = lax.linalg.cholesky(B, symmetrize_input=False)
+    lower = cholesky(B)
     root = jnp.diagonal(lower)
     return jnp.where(_below(len(B)), lower * root**-1, 0), root
-
-
-@lapack.guarded
-def _solve(L: Array, rows: Array, transposed: bool = False) -> Array:
-    return lax.linalg.triangular_solve(
-        L, rows.T, left_side=True, lower=True, transpose_a=transposed, unit_diagonal=True
-    ).T
 
 
 def _below(dim: int) -> Array:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from sptsjax.core.numerics import compensated_add
+from sptsjax.core.operations import weighted_sums
 from sptsjax.policies import factor
 from sptsjax.policies.factor import Factor
 
@@ -46,10 +47,8 @@ class Terms(NamedTuple):
     moments: Array  # (terms,)
 
     def sums(self) -> tuple[Array, Array]:
-        if len(self.x) == 1:
-            x = lax.optimization_barrier(self.x[0])  # or XLA recomputes it for every entry of B
-            return jnp.outer(self.weights[0] * x, x), self.moments[0] * x
-        return (self.x.T * self.weights) @ self.x, self.moments @ self.x
+        """What to add to B, and to y."""
+        return weighted_sums(*self)
 
 
 def prior(dim: int, ridge: float, factored: bool = False) -> State:

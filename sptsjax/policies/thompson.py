@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sptsjax.core.numerics import sum_over
+from sptsjax.core.operations import sum_over
 from sptsjax.policies.choice import best_under, greedy
 from sptsjax.policies.regression import State, solve
 

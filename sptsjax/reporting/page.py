@@ -6,11 +6,10 @@ from importlib import resources
 from pathlib import Path
 
 from sptsjax.core.errors import InputError
-from sptsjax.core.files import write_atomically
+from sptsjax.core.files import check_folder, write_atomically
 from sptsjax.plots.style import Findings, as_tuning
 from sptsjax.reporting import sections
 from sptsjax.reporting.markup import Html, tag
-from sptsjax.store.export import check_folder
 from sptsjax.tuning.outcome import Tuning
 
 # The page runs no script and fetches nothing, and says so to the browser.

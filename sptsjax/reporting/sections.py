@@ -59,14 +59,17 @@ def ranking(tuning: Tuning) -> Html:
     rows = rows.drop(columns=[*own, "difference_high", "q25", "q75", *empty])
     rows = rows.drop(columns="enough_data", errors="ignore")  # the verdict tells
     headings = {"difference_low": "95% interval", "at_edge": "at edge", "failed_runs": "failed"}
-    on_log = tuning.results.schema.on_log
+    source = tuning.results.source
     note = (
         f"Final {metric.label}; {'lower' if metric.lower_is_better else 'higher'} is better. "
         "The difference from the best policy is paired, run by run, and the intervals of one "
         "environment hold together with 95% confidence."
-        + " Every run replays the same log, so each allows for the luck of that log, as "
-        "does the interval of a policy's own reward (low to high)." * on_log
     )
+    if source.shared_luck and metric.name == source.metric.name:
+        note += (
+            f" {source.shared_luck}, so each allows for that shared luck, as does the interval of "
+            "a policy's own reward (low to high)."
+        )
     height = 0.5 + 0.4 * len(tuning.results)
     worlds = (
         tuning.environments() if len(tuning.results) > 1 and not tuning.results.scarcity() else []

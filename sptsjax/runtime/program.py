@@ -1,57 +1,56 @@
-"""The compiled program of one signature: it starts a block of runs, and advances it."""
+"""The compiled program of one recurrence: it starts a block of lanes, and advances it."""
 
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.stages import Compiled, Lowered, Wrapped
 
-from sptsjax.compiler.forms import ArrayForm, Arrays, Form, run_shapes, trace_round
-from sptsjax.compiler.fusion import check_options
+from sptsjax.compiler.forms import ArrayForm, Form
+from sptsjax.compiler.fusion import Options, check_options
 from sptsjax.compiler.kernels import Block
-from sptsjax.rounds import play as one
+from sptsjax.compiler.launches import Arrays
+from sptsjax.compiler.recurrence import Carry
+from sptsjax.core.types import Leaves, PyTree, Table
+from sptsjax.rounds.keys import as_key, seed_words
 from sptsjax.runtime import cache
-from sptsjax.runtime.signature import Signature, fingerprint
+from sptsjax.runtime.tasks import Device
 
 STOPS_PER_CALL = 64
+RECORDED_PER_CALL = 2**22  # numbers, where fewer stops can keep them to this
+ACCELERATOR_RECORDED_PER_CALL = 2**26
 
 EVERYWHERE = PartitionSpec()
 KEYS = PartitionSpec("runs")
 STATE = PartitionSpec(None, "runs")
-RECORDS = PartitionSpec(None, None, "runs")
-
-
-def code_of(signature: Signature) -> str:
-    """A digest of everything that the signature's policy and environment compute."""
-
-    def start_and_play(leaves: Any, *rest: Any) -> Any:
-        return one.start(*signature.build(leaves)), trace_round(signature, leaves, *rest)
-
-    words, t = np.zeros(2, np.uint32), np.int32(1)
-    return fingerprint(start_and_play, signature.leaves, words, run_shapes(signature), t)
+RECORDS = PartitionSpec(None, None, None, "runs")
 
 
 class Program:
-    """Every device advances one `block`; together they hold `runs` runs of each swept value."""
+    """Every device advances one `block`; together they hold `runs` runs of each swept value.
 
-    def __init__(
-        self, signature: Signature, code: str, form: Form, block: Block, devices: Sequence[Any]
-    ) -> None:
-        self.signature, self.form, self.block = signature, form, block
+    `code` is the recurrence's fingerprint.
+    """
+
+    def __init__(self, form: Form, code: str, block: Block, devices: Sequence[Device]) -> None:
+        self.form, self.recurrence, self.block = form, form.recurrence, block
         self.runs = block.runs * len(devices)
         self.mesh = Mesh(np.array(devices), ("runs",))
         self.devices = devices
         self.stride = 8  # rounds to a call, which the caller adapts to the pace it sees
-        self._code = code
+        self._code, self._records = code, self.recurrence.traced.records
+        most = RECORDED_PER_CALL if block.platform == "cpu" else ACCELERATOR_RECORDED_PER_CALL
+        numbers = block.values * block.runs * sum(x.size for x in self._records.values())
+        self.stops_per_call = max(1, min(STOPS_PER_CALL, most // numbers))
 
     def compile(self) -> None:
-        """Compile, or find in the cache. A round that the compiler rejects takes the array form."""
-        self._first_run = self._compiled(self._lower_start, {})
+        """Compile, or find in the cache. A step that XLA rejects takes the array form."""
+        self._first_carry = self._compiled(self._lower_start, {})
         self._run_keys = self._compiled(self._lower_keys, {})
         try:
             options = self.form.cpu_options if self.devices[0].platform == "cpu" else {}
@@ -65,40 +64,45 @@ class Program:
                 RuntimeWarning,
                 stacklevel=1,
             )
-            self.form = ArrayForm(self.signature)
+            self.form = ArrayForm(self.recurrence)
             self.compile()
 
-    def _compiled(self, lower: Callable[[], Any], options: dict[str, Any]) -> Any:
-        def build() -> Any:
+    def _compiled(self, lower: Callable[[], Lowered], options: Options) -> Compiled:
+        def build() -> Compiled:
             if options:
                 check_options(options)
             return lower().compile(options)
 
-        identity = self._code, self.signature.swept, type(self.form).__name__, self.block
-        return cache.compiled((identity, lower.__name__, options), self.devices, build)
+        lanes = self.recurrence.swept, self.recurrence.kept_leaves, self.block, self.stops_per_call
+        identity = self._code, self.form.name, lanes, lower.__name__, options
+        return cache.compiled(identity, self.devices, build)
 
-    def start(self, configurations: Sequence[Any]) -> tuple[Arrays, Arrays]:
-        """The settings of these (policy, env) pairs, and their state before the first round."""
-        settings = self.signature.stack(configurations, self.block.values)
+    def start(self, settings: Leaves) -> tuple[Arrays, Arrays]:
+        """These settings on the devices, and the state of their lanes before the first step."""
         settings = jax.device_put(settings, NamedSharding(self.mesh, EVERYWHERE))
-        return settings, self.place(self._for_every_run(jax.device_get(self._first_run(settings))))
+        carry = jax.device_get(self._first_carry(settings))
+        return settings, self.place(self._for_every_run(carry))
 
-    def place(self, state: Sequence[np.ndarray]) -> Arrays:
-        return jax.device_put(list(state), NamedSharding(self.mesh, STATE))
+    def place(self, state: Leaves) -> Arrays:
+        return jax.device_put(state, NamedSharding(self.mesh, STATE))
 
     def keys(self, seed: int, first_run: int) -> Array:
-        return self._run_keys(one.seed_words(seed), np.uint32(first_run))
+        return self._run_keys(seed_words(seed), np.uint32(first_run))
 
     def advance(
         self, settings: Arrays, keys: Array, state: Arrays, t: int, stops: Sequence[int]
-    ) -> tuple[Arrays, one.Record]:
-        """Play on from round t, and record at each of `stops`, as (stops, values, runs)."""
-        padded = np.zeros(STOPS_PER_CALL + 1, np.int32)
+    ) -> tuple[Arrays, Table]:
+        """Go on from step t. Each record has the axes (values, runs, stops), and then its own."""
+        padded = np.zeros(self.stops_per_call + 1, np.int32)
         padded[: len(stops) + 1] = t, *stops
         state, records = self._advance(settings, keys, state, padded, np.int32(len(stops)))
-        return state, jax.tree.map(lambda x: np.asarray(x)[: len(stops)], records)
+        by_lane = (np.asarray(x)[: len(stops)].transpose(2, 3, 0, 1) for x in records)
+        return state, {
+            name: x.reshape(x.shape[:3] + like.shape)
+            for (name, like), x in zip(self._records.items(), by_lane)
+        }
 
-    def lower(self, platforms: tuple[str, ...] | None = None) -> Any:
+    def lower(self, platforms: tuple[str, ...] | None = None) -> Lowered:
         advance = functools.partial(_advance, self.form, self.block)
         inputs, outputs = (EVERYWHERE, KEYS, STATE, EVERYWHERE, EVERYWHERE), (STATE, RECORDS)
         if len(self.devices) > 1:
@@ -106,45 +110,47 @@ class Program:
                 advance, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
             )
         blank = jax.tree.map(
-            lambda x: np.zeros((self.block.values, *x.shape), x.dtype), run_shapes(self.signature)
+            lambda x: np.zeros((self.block.values, *x.shape), x.dtype), self.recurrence.carry
         )
         arguments = (
             self._settings_shapes(),
             np.zeros((self.runs, 2), np.uint32),
             [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._for_every_run(blank)],
-            np.zeros(STOPS_PER_CALL + 1, np.int32),
+            np.zeros(self.stops_per_call + 1, np.int32),
             np.int32(0),
         )
         traced = self._jit(advance, inputs, outputs).trace(*arguments)
         return traced.lower(lowering_platforms=platforms)
 
-    def _lower_start(self) -> Any:
-        start = functools.partial(self.signature.over_values, one.start)
+    def _lower_start(self) -> Lowered:
+        def start(settings: Arrays) -> Arrays:
+            # As leaves, because the cache would have to pickle the classes of a tree.
+            return jax.tree.leaves(self.recurrence.over_values(self.recurrence.start, settings))
+
         return self._jit(start, EVERYWHERE, EVERYWHERE).lower(self._settings_shapes())
 
-    def _lower_keys(self) -> Any:
+    def _lower_keys(self) -> Lowered:
         def keys(seed: Array, first: Array) -> Array:
             runs = first + jnp.arange(self.runs, dtype=jnp.uint32)
-            fold_in = jax.vmap(jax.random.fold_in, (None, 0))
-            return jax.random.key_data(fold_in(one.as_key(seed), runs))
+            return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(as_key(seed), runs))
 
-        return self._jit(keys, EVERYWHERE, KEYS).lower(one.seed_words(0), np.uint32(0))
+        return self._jit(keys, EVERYWHERE, KEYS).lower(seed_words(0), np.uint32(0))
 
-    def _jit(self, function: Any, inputs: Any, outputs: Any) -> Any:
+    def _jit(self, function: Callable[..., PyTree], inputs: PyTree, outputs: PyTree) -> Wrapped:
         ins, outs = jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), (inputs, outputs))
         return jax.jit(function, in_shardings=ins, out_shardings=outs)
 
     def _settings_shapes(self) -> list[jax.ShapeDtypeStruct]:
         return [
             jax.ShapeDtypeStruct((self.block.values if swept else 1, *like.shape), like.dtype)
-            for like, swept in zip(self.signature.leaves, self.signature.swept)
+            for like, swept in zip(self.recurrence.settings, self.recurrence.swept)
         ]
 
-    def _for_every_run(self, run: one.Run) -> list[Any]:
+    def _for_every_run(self, carry: Carry) -> Arrays:
         def repeat(x: np.ndarray) -> np.ndarray:
             return np.broadcast_to(x[:, None], (len(x), self.runs, *x.shape[1:]))
 
-        return self.form.pack(jax.tree.map(repeat, run), self.block)
+        return self.form.pack(jax.tree.map(repeat, carry), self.block)
 
 
 def _advance(
@@ -155,17 +161,17 @@ def _advance(
     state: Arrays,
     stops: Array,
     count: Array,
-) -> tuple[Arrays, one.Record]:
+) -> tuple[Arrays, Arrays]:
     stepper = form.prepare(settings, keys, block)
 
-    def to_stop(index: Array, carry: tuple[Arrays, one.Record]) -> tuple[Arrays, one.Record]:
+    def to_stop(index: Array, carry: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
         state, records = carry
         state = stepper.play(state, stops[index] + 1, stops[index + 1])
         rows = stepper.record(state, stops[index + 1])
-        return state, one.Record(
-            *(lax.dynamic_update_index_in_dim(x, row, index, 0) for x, row in zip(records, rows))
-        )
+        return state, [lax.dynamic_update_index_in_dim(*x, index, 0) for x in zip(records, rows)]
 
-    shape = STOPS_PER_CALL, block.values, block.runs
-    blank = one.Record(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape, jnp.int32))
+    blank = [
+        jnp.zeros((len(stops) - 1, like.size, block.values, block.runs), like.dtype)
+        for like in form.recurrence.traced.records.values()
+    ]
     return lax.fori_loop(jnp.int32(0), count, to_stop, (state, blank))

@@ -4,28 +4,30 @@ import functools
 import hashlib
 import re
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import PyTree
 
 MAX_PROGRAMS = 2000
 
 
 class Signature(NamedTuple):
-    tree: Any  # of (policy, env)
+    tree: Any  # of a configuration, whose first part is the policy
     leaves: tuple[jax.ShapeDtypeStruct, ...]  # of one configuration
     swept: tuple[bool, ...]  # whether each leaf may differ between configurations
 
-    def build(self, leaves: Any) -> Any:
+    def build(self, leaves: Sequence[PyTree]) -> PyTree:
         return jax.tree.unflatten(self.tree, leaves)
 
-    def stack(self, configurations: Sequence[Any], length: int) -> list[np.ndarray]:
+    def stack(self, configurations: Sequence[PyTree], length: int) -> list[np.ndarray]:
         """Each leaf with a leading axis: of `length` if it is swept, and of 1 if not."""
         padded = [*configurations, *[configurations[-1]] * (length - len(configurations))]
         columns = zip(*map(jax.tree.leaves, padded))
@@ -34,16 +36,9 @@ class Signature(NamedTuple):
             for column, like, swept in zip(columns, self.leaves, self.swept)
         ]
 
-    def over_values(self, function: Callable[..., Any], settings: Sequence[Any], *rest: Any) -> Any:
-        """Map `function(policy, env, *rest)` over the swept values."""
-        leaves = [x if swept else x[0] for x, swept in zip(settings, self.swept)]
-        axes = [0 if swept else None for swept in self.swept]
-        mapped = jax.vmap(lambda xs, *ys: function(*self.build(xs), *ys), (axes, *[0] * len(rest)))
-        return mapped(leaves, *rest)
 
-
-def group(configurations: dict[str, Any]) -> dict[Signature, list[str]]:
-    """Sort (policy, env) pairs, given by id, into those that one program can run."""
+def group(configurations: Mapping[str, PyTree]) -> dict[Signature, list[str]]:
+    """Sort configurations, given by key, into those that one program can run."""
     alike: dict[Any, dict[str, list[Any]]] = {}
     for name, pair in configurations.items():
         leaves, tree = jax.tree.flatten(pair)
@@ -68,7 +63,7 @@ def group(configurations: dict[str, Any]) -> dict[Signature, list[str]]:
     return groups
 
 
-def _dtype(leaf: Any) -> np.dtype:
+def _dtype(leaf: PyTree) -> np.dtype:
     return _canonical(np.asarray(leaf).dtype, jax.enable_x64.value)
 
 
@@ -77,9 +72,8 @@ def _canonical(dtype: np.dtype, x64: bool) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(float if dtype.kind == "f" else dtype)
 
 
-def fingerprint(function: Callable[..., Any], *shapes: Any) -> str:
-    """A digest of what `function` computes, whatever closures, globals and helpers it reads."""
-    traced = jax.make_jaxpr(function)(*shapes)
+def fingerprint(traced: ClosedJaxpr) -> str:
+    """A digest of what was traced, whatever closures, globals and helpers it read."""
     text = re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(traced))
     if re.search(r"(pure|io)_callback\[", text):  # Python that no trace shows, so never the same
         return uuid.uuid4().hex[:16]
@@ -93,10 +87,10 @@ def fingerprint(function: Callable[..., Any], *shapes: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def _constants(traced: Any) -> Iterator[Array]:
+def _constants(traced: ClosedJaxpr | Jaxpr) -> Iterator[Array]:
     yield from getattr(traced, "consts", ())
     for equation in traced.eqns:
-        yield from (atom.val for atom in equation.invars if np.ndim(getattr(atom, "val", 0)))
+        yield from filter(np.ndim, (getattr(atom, "val", np.int8(0)) for atom in equation.invars))
         for inner in jax.tree.leaves(list(equation.params.values())):
             if hasattr(inner, "eqns"):
                 yield from _constants(inner)

@@ -1,70 +1,24 @@
-"""Tasks, the pieces of a sweep that are computed and stored whole, and what runs them."""
+"""Tasks, the pieces of a sweep that are computed and stored whole, and how to cut them."""
 
 import contextlib
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
-import numpy as np
 import psutil
 
-# Each variable has the axes (configurations, runs), and then records if it is a curve.
-Table = dict[str, np.ndarray]
+Device: TypeAlias = Any  # jax.Device, which is not a static type
+Whole = TypeVar("Whole", bound=Sequence[object])
 
 
 class Task(NamedTuple):
-    configurations: tuple[str, ...]  # by id
+    configurations: tuple[str, ...]  # by key
     runs: range
 
     @property
     def name(self) -> str:
         return hashlib.sha256(repr(tuple(self)).encode()).hexdigest()[:20]
-
-
-class Variable(NamedTuple):
-    dtype: str
-    is_curve: bool
-    missing: float  # what a run holds until it is computed
-
-
-class Metric(NamedTuple):
-    """The curve whose final value ranks policies."""
-
-    name: str
-    label: str
-    lower_is_better: bool
-
-
-class Checkpoints(Protocol):
-    """A running task's link to the sweep."""
-
-    def restore(self) -> dict[str, np.ndarray] | None:
-        """The arrays of the task's last checkpoint, if it has one."""
-
-    def advance(self, rounds: int, checkpoint: Any) -> None:
-        """Report progress. This may call `checkpoint()` for arrays to save, and may raise."""
-
-
-class Runner(Protocol):
-    """What a sweep needs from a source of rounds, be it a simulated environment or a log."""
-
-    metric: Metric
-    variables: dict[str, Variable]  # one is `failed_at`: a round, 0 if sound, or -1 if missing
-    stops: np.ndarray  # the rounds at which curves are recorded
-    workers: int  # how many tasks should run at once
-
-    def code(self, configuration: str) -> str:
-        """A digest of the code that this configuration runs."""
-
-    def working_bytes(self) -> int:
-        """About the most memory that running needs, apart from the results."""
-
-    def plan(self, wanted: dict[str, list[range]], workers: int) -> list[Task]:
-        """Tasks that cover these runs of each configuration. The same input gives the same plan."""
-
-    def run(self, task: Task, checkpoints: Checkpoints) -> Table:
-        """Compute a task of the latest plan. Several threads call this at once."""
 
 
 def usable_cores() -> int:
@@ -88,11 +42,20 @@ def by_runs(names: list[str], wanted: dict[str, list[range]]) -> dict[range, lis
     return sharing
 
 
-def pieces(whole: Sequence[Any], size: int) -> list[Any]:
-    return [whole[start : start + size] for start in range(0, len(whole), size)]
+def pieces(whole: Whole, size: int) -> list[Whole]:
+    return [whole[start : start + size] for start in range(0, len(whole), size)]  # type: ignore[misc]
 
 
 def even_size(total: int, most: int, multiple: int = 1) -> int:
     """The size, at most `most`, that covers `total` in the fewest and most even pieces."""
     count = -(-total // max(most - most % multiple, multiple))
     return -(-total // (count * multiple)) * multiple
+
+
+def gaps(runs: range, covered: list[range]) -> list[range]:
+    """The stretches of `runs` that lie in none of `covered`."""
+    found, start = [], runs.start
+    for other in sorted(covered, key=lambda other: other.start):
+        found.append(range(start, min(other.start, runs.stop)))
+        start = max(start, other.stop)
+    return [gap for gap in (*found, range(start, runs.stop)) if gap]

@@ -1,188 +1,217 @@
-"""The runner for simulated environments: it sizes blocks, and feeds them to compiled programs."""
+"""Simulation as a sweep's source: it cuts tasks into blocks, and feeds compiled programs."""
 
+import contextlib
 import functools
-import math
-import os
 import threading
 import time
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 
-from sptsjax.compiler.forms import Form, ScalarForm, choose_form, run_shapes
-from sptsjax.compiler.kernels import Block
+from sptsjax.compiler.forms import Form, choose_form, wanted_form
+from sptsjax.compiler.launches import Arrays
+from sptsjax.core.description import describe
+from sptsjax.core.errors import InputError
+from sptsjax.core.trees import bytes_of
+from sptsjax.core.types import Json, Table
+from sptsjax.environments.environment import Environment
+from sptsjax.policies.base import Policy
+from sptsjax.rounds.play import check_pair
 from sptsjax.runtime import signature as signatures
-from sptsjax.runtime.program import STOPS_PER_CALL, Program, code_of
-from sptsjax.runtime.signature import Signature
-from sptsjax.runtime.tasks import (
-    Checkpoints,
+from sptsjax.runtime.loop import Job
+from sptsjax.runtime.program import Program
+from sptsjax.runtime.signature import Signature, fingerprint
+from sptsjax.runtime.source import (
+    FAILED_AT,
+    STATE,
+    Configuration,
     Metric,
-    Table,
-    Task,
+    Outputs,
+    RunOptions,
+    Source,
     Variable,
-    by_runs,
-    even_size,
-    pieces,
-    precision,
-    usable_cores,
+    blank_states,
 )
+from sptsjax.runtime.tasks import Task, by_runs, pieces, precision, usable_cores
+from sptsjax.simulation.blocks import CPU_LANES, choose_block
+from sptsjax.simulation.recurrence import SimulatedRun
 
-VECTOR = 16  # float32 lanes in the widest CPU register
-CPU_LANES = 512  # fewer pay too much for each kernel's call, and more leave the cache
-LARGE_ROUND = 9000  # scalar operations
-CPU_ARRAY_BYTES = 2**23
-ACCELERATOR_LANES = 2**18
 SECONDS_PER_CALL = 0.1  # the pace of progress reports, and of the answer to Ctrl-C
 ROUNDS_PER_TASK = 10**7  # with fewer, a task would spend its time on the file that stores it
-RECORDS_PER_TASK = 10**6
+BYTES_PER_TASK = 8 * 10**6  # of results, unless one block has more
+
+
+class Simulation(Source):
+    name = "simulation"
+    metric = Metric("regret", "cumulative regret", lower_is_better=True)
+
+    def plays(self, world: object) -> bool:
+        return isinstance(world, Environment)
+
+    def horizon(self, world: Environment, asked: int | None) -> int:
+        if asked is None:
+            raise InputError("horizon is missing; only a log has a length of its own")
+        return asked
+
+    def describe(self, world: Environment) -> Json:
+        return describe(world)
+
+    def check(self, name: str, policy: Policy, world: Environment) -> None:
+        check_pair(policy, world)
+
+    def runner(self, configurations: dict[str, Configuration], options: RunOptions) -> "Simulator":
+        return Simulator(configurations, options)
+
+
+class _Group:
+    """The configurations that share a program."""
+
+    def __init__(self, signature: Signature, keys: list[str], options: RunOptions) -> None:
+        self.signature, self.keys = signature, keys
+        self.recurrence = recurrence = SimulatedRun(signature, options.keep_states)
+        jaxpr, self.records = recurrence.traced
+        self.code, self.kept = fingerprint(jaxpr), recurrence.kept(recurrence.carry)
+        curves = [x for name, x in self.records.items() if name != "failed_at"]
+        self.result_bytes = len(options.stops) * bytes_of(curves) + bytes_of(self.kept)  # of a run
+        self.compiling = threading.Lock()
+        self.program: Program  # of the latest plan
 
 
 class Simulator:
-    metric = Metric("regret", "cumulative regret", lower_is_better=True)
-
-    def __init__(
-        self, configurations: dict[str, Any], stops: np.ndarray, seed: int, dtype: str
-    ) -> None:
-        self.configurations, self.stops, self.seed, self.dtype = configurations, stops, seed, dtype
-        curve = Variable(dtype, is_curve=True, missing=math.nan)
-        self.variables = {
-            "regret": curve,
-            "error": curve,
-            "failed_at": Variable("int32", False, -1),
-        }
+    def __init__(self, configurations: dict[str, Configuration], options: RunOptions) -> None:
+        self.configurations, self.options = configurations, options
+        curve = Variable(options.dtype)
+        self.variables = {"regret": curve, "error": curve, "failed_at": FAILED_AT}
+        self.settings: Json = {}
         self.devices = jax.local_devices()
         self.platform = self.devices[0].platform
         # On an accelerator, one worker stores its results while the other's block runs.
         self.workers = -(-usable_cores() // len(self.devices)) if self.platform == "cpu" else 2
-        with precision(dtype):
-            self._groups = signatures.group(configurations)
-            self._codes = {signature: code_of(signature) for signature in self._groups}
-            self._lane_bytes = {
-                signature: _lane_bytes(signature, *configurations[names[0]][1].shape)
-                for signature, names in self._groups.items()
-            }
-        self._signature = {name: s for s, names in self._groups.items() for name in names}
+        with precision(options.dtype):
+            self._groups = [_Group(*x, options) for x in signatures.group(configurations).items()]
+            self._lane_bytes = {group: self._guess_lane_bytes(group) for group in self._groups}
+        self._group_of = {key: group for group in self._groups for key in group.keys}
         self._start = functools.lru_cache(maxsize=4)(self._start_afresh)
-        self._programs: dict[Signature, Program] = {}
-        self._compiling = {signature: threading.Lock() for signature in self._groups}
 
-    def code(self, configuration: str) -> str:
-        return self._codes[self._signature[configuration]]
+    def outputs(self, key: str) -> Outputs:
+        group = self._group_of[key]
+        shapes = {name: group.records[name].shape for name in self.configurations[key].observers}
+        return Outputs(group.code, shapes, group.recurrence.carry.run.state)
 
     def working_bytes(self) -> int:
         block = max(CPU_LANES * 2**14, *self._lane_bytes.values())
-        return self.workers * (len(self.devices) * block + 4 * 16 * RECORDS_PER_TASK)
+        return self.workers * (len(self.devices) * block + 8 * BYTES_PER_TASK)
 
     def plan(self, wanted: dict[str, list[range]], workers: int) -> list[Task]:
         tasks = []
-        for signature, names in self._groups.items():
-            if sharing := by_runs(names, wanted):
-                share = -(-workers // len(self._groups))
-                tasks += self._plan_group(signature, sharing, share)
+        for group in self._groups:
+            if sharing := by_runs(group.keys, wanted):
+                tasks += self._plan_group(group, sharing, -(-workers // len(self._groups)))
         return tasks
 
     def _plan_group(
-        self, signature: Signature, sharing: dict[range, list[str]], workers: int
+        self, group: _Group, sharing: dict[range, list[str]], workers: int
     ) -> list[Task]:
-        runs, names = max(sharing.items(), key=lambda item: len(item[0]) * len(item[1]))
-        with precision(self.dtype):
-            form = _form(signature, self._codes[signature], os.environ.get("SPTSJAX_FORM"))
-        runs_each = -(-len(runs) // len(self.devices))
-        block = self._block(form, self._lane_bytes[signature], len(names), runs_each, workers)
-        program = Program(signature, self._codes[signature], form, block, self.devices)
-        self._programs[signature] = program
+        runs, keys = max(sharing.items(), key=lambda item: len(item[0]) * len(item[1]))
+        with precision(self.options.dtype):
+            form = _form(group.recurrence, group.code, wanted_form())
+        counts = len(keys), -(-len(runs) // len(self.devices)), workers
+        block = choose_block(form, self.devices[0], self.platform, self._lane_bytes[group], *counts)
+        group.program = program = Program(form, group.code, block, self.devices)
 
         lanes = block.values * program.runs
-        blocks_each = len(names) * len(runs) // (lanes * workers * 4)
-        enough = ROUNDS_PER_TASK // (lanes * int(self.stops[-1]))
-        blocks = max(1, min(blocks_each, enough, RECORDS_PER_TASK // (lanes * len(self.stops))))
+        blocks_each = len(keys) * len(runs) // (lanes * workers * 4)
+        enough = ROUNDS_PER_TASK // (lanes * int(self.options.stops[-1]))
+        blocks = max(1, min(blocks_each, enough, BYTES_PER_TASK // (lanes * group.result_bytes)))
         return [
             Task(tuple(values), part)
-            for runs, names in sharing.items()
-            for values in pieces(names, block.values)
+            for runs, keys in sharing.items()
+            for values in pieces(keys, block.values)
             for part in pieces(runs, program.runs * blocks)
         ]
 
-    def _block(self, form: Form, lane_bytes: int, values: int, runs: int, workers: int) -> Block:
-        """The largest block that suits the device and leaves work for every worker."""
-        vector = 1
-        if self.platform != "cpu":
-            memory = (self.devices[0].memory_stats() or {}).get("bytes_limit", 2**32)
-            memory = 2 ** int(math.log2(memory))  # hosts differ a little, and must plan alike
-            lanes, workers = min(ACCELERATOR_LANES, memory // (4 * lane_bytes)), 1
-        elif isinstance(form, ScalarForm):
-            # Where the state outgrows the first cache, a power of two would crowd a few sets.
-            crowded = form.operations > LARGE_ROUND and runs >= 6 * VECTOR
-            lanes, vector = CPU_LANES, 3 * VECTOR if crowded else VECTOR
-        else:
-            lanes = min(CPU_LANES, CPU_ARRAY_BYTES // lane_bytes)
-        lanes = max(vector, min(lanes, -(-values * runs // workers)))
-        # Values come first, because they share the cost of drawing contexts and noise.
-        width = even_size(values, lanes // vector)
-        rows = -(-values // width)
-        most = min(lanes // width, even_size(runs, -(-runs * rows // workers), vector))
-        return Block(width, even_size(runs, most, vector), self.platform)
-
-    def run(self, task: Task, checkpoints: Checkpoints) -> Table:
-        signature = self._signature[task.configurations[0]]
-        program = self._programs[signature]
-        with precision(self.dtype):
-            with self._compiling[signature]:
-                program.compile()
-            return self._run(program, task, checkpoints)
-
-    def _start_afresh(self, program: Program, names: tuple[str, ...]) -> Any:
-        return program.start([self.configurations[name] for name in names])
-
-    def _run(self, program: Program, task: Task, checkpoints: Checkpoints) -> Table:
-        values, horizon = len(task.configurations), int(self.stops[-1])
-        settings, first_state = self._start(program, task.configurations)
+    @contextlib.contextmanager
+    def job(self, task: Task) -> Iterator[Job]:
+        group = self._group_of[task.configurations[0]]
+        program, lanes = group.program, (len(task.configurations), len(task.runs))
         table = {
-            name: np.zeros((values, len(task.runs)) + self.stops.shape * is_curve, dtype)
-            for name, (dtype, is_curve, _) in self.variables.items()
+            name: np.zeros((*lanes, len(self.options.stops), *like.shape), like.dtype)
+            for name, like in group.records.items()
         }
-        done, t, state = 0, 0, first_state  # runs finished, and the progress of those under way
-        schema = f"{type(program.form).__name__} {program.block} {[x.shape for x in state]}"
+        table["failed_at"] = np.zeros(lanes, np.int32)
+        table |= blank_states(task, jax.tree.leaves(group.kept))
+        with precision(self.options.dtype):
+            with group.compiling:
+                program.compile()
+            settings, state = self._start(group, program, task.configurations)
+            legs = (
+                _BlockOfRuns(program, self.options, settings, state, task, runs, table)
+                for runs in pieces(task.runs, program.runs)
+            )
+            arrangement = f"{program.form.name} {program.block} {[x.shape for x in state]}"
+            yield Job(program.form.name, arrangement, table, legs, lambda: table)
 
-        def checkpoint() -> dict[str, Any]:
-            arrays = {f"state{index}": np.asarray(x) for index, x in enumerate(state)}
-            return {"layout": schema, "done": done, "t": t, **table, **arrays}
+    def _start_afresh(
+        self, group: _Group, program: Program, keys: tuple[str, ...]
+    ) -> tuple[Arrays, Arrays]:
+        configurations = [self.configurations[key] for key in keys]
+        return program.start(group.signature.stack(configurations, program.block.values))
 
-        if (saved := checkpoints.restore()) and saved["layout"] == schema:
-            done, t, table = int(saved["done"]), int(saved["t"]), {n: saved[n] for n in table}
-            state = program.place([saved[f"state{index}"] for index in range(len(state))])
-            under_way = len(task.runs[done : done + program.runs])
-            checkpoints.advance(values * (done * horizon + under_way * t), checkpoint)
+    def _guess_lane_bytes(self, group: _Group) -> int:
+        """A generous guess at the memory of one run in the array form, temporaries included."""
+        arms, dim = self.configurations[group.keys[0]].world.shape
+        carry = group.recurrence.carry
+        return 4 * bytes_of((carry.run, carry.memories, group.records)) + 64 * arms * (dim + 16)
 
-        while runs := task.runs[done : done + program.runs]:
-            keys, here = program.keys(self.seed, runs.start), slice(done, done + len(runs))
-            while t < horizon:
-                reach = t + program.stride
-                first, last = np.searchsorted(self.stops, [t, reach], side="right")
-                due = self.stops[first:last][:STOPS_PER_CALL].tolist()
-                stops, began = due or [reach], time.perf_counter()
-                state, record = program.advance(settings, keys, state, t, stops)
-                rounds, t = stops[-1] - t, stops[-1]
-                pace = SECONDS_PER_CALL * rounds / (time.perf_counter() - began)
-                program.stride = max(1, min(int(pace), horizon))
-                if due:
-                    lanes = {n: x[:, :values, : len(runs)] for n, x in record._asdict().items()}
-                    table["failed_at"][:, here] = lanes.pop("failed_at")[-1]
-                    for name, curve in lanes.items():
-                        table[name][:, here, first : first + len(due)] = np.moveaxis(curve, 0, -1)
-                checkpoints.advance(values * len(runs) * rounds, checkpoint)
-            done, t, state = done + len(runs), 0, first_state
-        return table
+
+class _BlockOfRuns:
+    """A leg of a job: as many runs as the program holds, from the first round to the horizon."""
+
+    def __init__(
+        self,
+        program: Program,
+        options: RunOptions,
+        settings: Arrays,
+        state: Arrays,
+        task: Task,
+        runs: range,
+        table: Table,
+    ) -> None:
+        self.program, self.options, self.settings, self._state = program, options, settings, state
+        self.t, self.end = 0, int(options.stops[-1])
+        self.lanes = len(task.configurations), len(runs)  # the program's others are padding
+        self.keys = program.keys(options.seed, runs.start)
+        here = slice(runs.start - task.runs.start, runs.stop - task.runs.start)
+        self.table = {name: x[:, here] for name, x in table.items()}
+
+    def advance(self) -> int:
+        program, (values, runs) = self.program, self.lanes
+        reach, began = self.t + program.stride, time.perf_counter()
+        first, last = np.searchsorted(self.options.stops, [self.t, reach], side="right")
+        due = self.options.stops[first:last][: program.stops_per_call].tolist()
+        stops = due or [reach]
+        self._state, records = program.advance(self.settings, self.keys, self._state, self.t, stops)
+        rounds, self.t = stops[-1] - self.t, stops[-1]
+        pace = SECONDS_PER_CALL * rounds / (time.perf_counter() - began)
+        program.stride = max(1, min(int(pace), self.end))
+        if due:
+            self.table["failed_at"][:] = records.pop("failed_at")[:values, :runs, -1]
+            for name, curve in records.items():
+                self.table[name][:, :, first : first + len(due)] = curve[:values, :runs]
+        if self.t == self.end and self.options.keep_states:
+            for index, leaf in enumerate(program.form.unpack(self._state, program.block)):
+                self.table[f"{STATE}{index}"][:] = leaf[:values, :runs]
+        return values * runs * rounds
+
+    def state(self) -> Table:
+        return {str(index): np.asarray(x) for index, x in enumerate(self._state)}
+
+    def resume(self, t: int, state: Table) -> None:
+        self.t, self._state = t, self.program.place(list(state.values()))
 
 
 @functools.lru_cache(maxsize=32)
-def _form(signature: Signature, code: str, override: str | None) -> Form:
+def _form(recurrence: SimulatedRun, code: str, wanted: str) -> Form:
     """The last two arguments are here so that a change to either misses the cache."""
-    return choose_form(signature)
-
-
-def _lane_bytes(signature: Signature, arms: int, dim: int) -> int:
-    """A generous guess at the memory of one run in the array form, temporaries included."""
-    state = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(run_shapes(signature)))
-    return 4 * state + 64 * arms * (dim + 16)
+    return choose_form(recurrence)

@@ -2,44 +2,106 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend.core import valid_jaxtype
 
 from sptsjax.core import checks, lapack
 from sptsjax.core.errors import InputError
+from sptsjax.core.trees import types_of
+from sptsjax.core.types import Key, KeyWords, PolicyState, PyTree
 from sptsjax.environments.environment import Environment
 from sptsjax.policies.base import Policy
-from sptsjax.rounds import play as one
+from sptsjax.rounds.observers import Memory, Observe, add_step, as_observers, read_all
+from sptsjax.rounds.play import (
+    RoundDraws,
+    Run,
+    assess,
+    check_pair,
+    draw_constants,
+    draw_round,
+    play_round,
+)
+from sptsjax.runtime.source import Configuration
+from sptsjax.simulation.recurrence import first_carry
 
 MAX_TRACED_HORIZON = 200_000_000  # a trace keeps every round
+MAX_OBSERVED_NUMBERS = 10**9
 NUMBERS_AHEAD = 512  # small draws cost less when several rounds' are made together
+
+_Carry = tuple[Run, dict[str, Memory]]
 
 
 class Trace(NamedTuple):
-    """One run. The first three have an entry for each round."""
+    """One run, as `simulate` returns it.
 
-    regret: Array  # cumulative; NaN from `failed_at` on
+    Attributes:
+        regret: (horizon,), cumulative. It is NaN from `failed_at` on.
+        arm: (horizon,), the arm played in each round.
+        reward: (horizon,).
+        state: the policy's state after the last round.
+        failed_at: (), the first round with no valid arm or a non-finite reward, or else 0.
+        observed: for each observer's name, (horizon,) and then the shape of its value. These too
+            are NaN from `failed_at` on.
+
+    Example:
+        >>> trace = sx.simulate(jax.random.key(0), sx.LinUCB(), sx.kim_paik(), 20)
+        >>> trace.arm.shape, trace.state.B.shape, int(trace.failed_at)
+        ((20,), (10, 10), 0)
+    """
+
+    regret: Array
     arm: Array
     reward: Array
-    state: Any  # the policy's, after the last round
-    failed_at: Array  # the first round with no valid arm or a non-finite reward, or 0
+    state: PolicyState
+    failed_at: Array
+    observed: dict[str, Array]
 
 
-def simulate(key: Array, policy: Policy, env: Environment, horizon: int) -> Trace:
-    """Play `horizon` rounds. With `run_key(seed, k)`, this is run k of a sweep with that seed.
+def simulate(
+    key: Key,
+    policy: Policy,
+    env: Environment,
+    horizon: int,
+    observe: Observe = None,
+    state: PolicyState = None,
+) -> Trace:
+    """Play one run, and keep every round of it.
 
-    It works under `jit` and `vmap`, and refuses `grad`, since choices are not differentiable.
+    This is a pure function, so it works under `jit` and `vmap`. It refuses `grad`, because choices
+    are not differentiable. For many runs, `sweep` is much faster.
+
+    Args:
+        key: any JAX key. With `run_key(seed, k)`, this is run k of a sweep with that seed.
+        policy: what chooses the arms.
+        env: what draws the contexts and the rewards.
+        horizon: how many rounds to play.
+        observe: a name for each function of a `Step` to record, or for a `Total` of one.
+        state: where the policy starts, such as the last state of another run. By default it is
+            `policy.init(dim)`. The environment starts at round 1 all the same, so pass a new key
+            for new draws.
+
+    Example:
+        >>> policy, env = sx.SemiparametricTS(), sx.kim_paik()
+        >>> first = sx.simulate(jax.random.key(0), policy, env, 50)
+        >>> second = sx.simulate(jax.random.key(1), policy, env, 50, state=first.state)
+        >>> int(second.state.t)
+        100
     """
-    one.check_pair(policy, env)
+    check_pair(policy, env)
     horizon = checks.integer("horizon", horizon, 1, MAX_TRACED_HORIZON)
+    observers = as_observers(observe)
+    if not all(map(valid_jaxtype, jax.tree.leaves(state))):
+        raise InputError(f"state must be a policy's state, such as trace.state, not {state!r:.80}")
     with jax.threefry_partitionable(True):
-        return _simulate(_words(key), policy, env, horizon)
+        trace = _simulate(_words(key), Configuration(policy, env, observers), state, horizon)
+    return trace._replace(observed={name: trace.observed[name] for name in observers})
 
 
-def _words(key: Any) -> Array:
+def _words(key: Key) -> KeyWords:
     """Two words of any key, so that draws do not depend on the user's default generator."""
     dtype = getattr(key, "dtype", None)
     if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
@@ -50,9 +112,11 @@ def _words(key: Any) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="horizon")
-def _simulate(words: Array, policy: Policy, env: Environment, horizon: int) -> Trace:
+def _simulate(
+    words: KeyWords, configuration: Configuration, state: PolicyState, horizon: int
+) -> Trace:
     # Every number that the run reads becomes an input, be it a field or closed over by a function.
-    play = lapack.guarded(functools.partial(_play, words, policy, env, horizon))
+    play = lapack.guarded(functools.partial(_play, words, configuration, state, horizon))
     traced, shapes = jax.make_jaxpr(play, return_shape=True)()
     inputs = [_no_gradient(x) if checks.is_traced(x) else x for x in traced.consts]
     return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(traced.jaxpr, inputs))
@@ -64,7 +128,7 @@ def _no_gradient(value: Array) -> Array:
 
 
 @_no_gradient.defjvp
-def _refuse_gradient(primals: Any, tangents: Any) -> Any:
+def _refuse_gradient(primals: PyTree, tangents: PyTree) -> PyTree:
     raise InputError(
         "simulate has no gradient, because choices are not differentiable: JAX would take each "
         "arm as fixed, and give 0 or a wrong slope. Compare values with sweep or tune, or pass "
@@ -72,21 +136,58 @@ def _refuse_gradient(primals: Any, tangents: Any) -> Any:
     )
 
 
-def _play(words: Array, policy: Policy, env: Environment, horizon: int) -> Trace:
-    world = one.make_world(env, one.as_key(words))
+def _play(words: KeyWords, configuration: Configuration, state: PolicyState, horizon: int) -> Trace:
+    policy, env, observers = configuration
+    constants = draw_constants(env, words)
 
-    def play(run: one.Run, now: tuple[Array, one.RoundDraws]) -> tuple[one.Run, Any]:
-        run, _, _ = one.play(policy, env, world, run, *now)
-        return run, (jnp.where(run.failed_at == 0, run.regret, jnp.nan), run.arm, run.reward)
+    def play(carry: _Carry, now: tuple[RoundDraws, Array]) -> tuple[_Carry, PyTree]:
+        draws, t = now
+        run, step = play_round(policy, env, constants, draws, carry[0], t)
+        memories = add_step(observers, carry[1], step)
+        curves = run.regret, read_all(observers, memories, step)
+        _check_size(curves[1], horizon)
+        return (run, memories), (_unless_failed(run.failed_at, curves), run.arm, run.reward)
 
-    def play_some(run: one.Run, rounds: Array) -> tuple[one.Run, Any]:
-        return lax.scan(play, run, (rounds, jax.vmap(lambda t: one.deal(env, world, t))(rounds)))
+    def play_some(carry: _Carry, rounds: Array) -> tuple[_Carry, PyTree]:
+        draws = jax.vmap(lambda t: draw_round(env, constants, t))(rounds)
+        return lax.scan(play, carry, (draws, rounds))
 
+    run, memories, *_ = first_carry(configuration)
+    if state is not None:
+        run = run._replace(state=_conformed(state, run.state, policy))
     most = max(1, NUMBERS_AHEAD // math.prod(env.shape))
     ahead = max(count for count in range(1, most + 1) if horizon % count == 0)
     rounds = jnp.arange(1, horizon + 1, dtype=jnp.int32).reshape(-1, ahead)
-    run, history = lax.scan(play_some, one.start(policy, env), rounds)
-    regret, arm, reward = map(jnp.ravel, history)
-    failed_at = one.record(policy, world, run, rounds[-1, -1]).failed_at  # the last state, too
-    regret = regret.at[-1].set(jnp.where(failed_at == 0, regret[-1], jnp.nan))
-    return Trace(regret, arm, reward, run.state, failed_at)
+    (run, _), history = lax.scan(play_some, (run, memories), rounds)
+    curves, arm, reward = jax.tree.map(lambda x: x.reshape(horizon, *x.shape[2:]), history)
+
+    _, failed_at = assess(policy, constants.mu, run, rounds[-1, -1])  # the last state, too
+    regret, observed = jax.tree.map(
+        lambda x: x.at[-1].set(_unless_failed(failed_at, x[-1])), curves
+    )
+    return Trace(regret, arm, reward, run.state, failed_at, observed)
+
+
+def _unless_failed(failed_at: Array, values: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: jnp.where(failed_at == 0, x, jnp.nan), values)
+
+
+def _check_size(observed: dict[str, Array], horizon: int) -> None:
+    if (numbers := horizon * sum(x.size for x in observed.values())) > MAX_OBSERVED_NUMBERS:
+        raise InputError(
+            f"the observers would keep {numbers:,} numbers, and the limit is "
+            f"{MAX_OBSERVED_NUMBERS:,}; use sweep, which keeps only some of the rounds"
+        )
+
+
+def _conformed(state: PolicyState, first: PolicyState, policy: Policy) -> PolicyState:
+    """`state` in the classes and dtypes of `first`, which one from a store may not have."""
+    leaves, (models, tree) = jax.tree.leaves(state), jax.tree.flatten(first)
+    if list(map(jnp.shape, leaves)) != list(map(jnp.shape, models)):
+        raise InputError(
+            f"state must be like the one that {type(policy).__name__} starts with in this "
+            f"environment, {types_of(first)}, and not {types_of(state)}; take it from a run of "
+            "this policy, or change fields of policy.init(dim) with _replace"
+        )
+    leaves = [jnp.asarray(x, jnp.result_type(y)) for x, y in zip(leaves, models)]
+    return jax.tree.unflatten(tree, leaves)

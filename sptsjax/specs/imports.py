@@ -21,7 +21,9 @@ def import_named(name: str, folder: Path) -> Any:
     module, _, attributes = name.partition(":")
     words = [*module.split("."), *attributes.split(".")]
     if module.endswith(".py") or not all(map(str.isidentifier, words)):
-        raise InputError(f'{name!r} must be "module:Class", with no folder and no .py')
+        raise InputError(
+            f'{name!r} must be "module:Class" or "module:function", with no folder and no .py'
+        )
     places = [str(folder), str(Path.cwd())]
     sys.path[:] = dict.fromkeys(places + sys.path)
     importlib.invalidate_caches()

@@ -7,20 +7,25 @@ from typing import Any, NamedTuple
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import Json, PathLike
+from sptsjax.logs.log import Log
 from sptsjax.specs import catalog
+from sptsjax.specs.logs import log_from_spec
+from sptsjax.specs.observers import read_observers
 from sptsjax.specs.recipes import SETTINGS, located, read_grid
 from sptsjax.sweeps.grids import Grid, as_grid, check_size
+from sptsjax.sweeps.plan import Worlds
 
 COUNTS = {"runs": checks.MAX_RUNS, "horizon": checks.MAX_HORIZON, "records": checks.MAX_RECORDS}
-TABLES = ("policies", "environment", "log", "tuning")
+TABLES = ("policies", "environment", "log", "tuning", "observe")
 MAX_SPEC_BYTES = 10**7
 
 
 class Spec(NamedTuple):
     policies: dict[str, Grid]
-    env: Any  # an Environment, a Grid of them, or a Log
-    options: dict[str, Any]  # keyword arguments of `sweep`: runs, horizon, seed, records, dtype
-    tuning: dict[str, Any] | None  # further keyword arguments of `tune`
+    env: Worlds
+    options: Json  # keyword arguments of `sweep`, such as runs and horizon
+    tuning: Json | None  # further keyword arguments of `tune`
     text: str
     inputs: list[Path]  # the spec's own file, and the data files that it reads
 
@@ -28,7 +33,7 @@ class Spec(NamedTuple):
         return len(as_grid(self.env)) * sum(map(len, self.policies.values()))
 
 
-def read_spec(path: str | Path) -> Spec:
+def read_spec(path: PathLike) -> Spec:
     """Read and check a spec. This imports the modules that it names, so they must be trusted."""
     path = Path(path)
     with located(str(path)):
@@ -36,6 +41,8 @@ def read_spec(path: str | Path) -> Spec:
         document = _parse(text)
         _check_outline(document)
         options, inputs = _options(document), [path]
+        if "observe" in document:
+            options["observe"] = read_observers(document["observe"], folder)
         policies = {
             name: read_grid(table, catalog.POLICIES, f"policies.{name}", folder, inputs)
             for name, table in document["policies"].items()
@@ -63,7 +70,7 @@ def _read_text(path: Path) -> str:
         raise InputError(f"cannot read the spec: {error.strerror}") from None
 
 
-def _parse(text: str) -> dict[str, Any]:
+def _parse(text: str) -> Json:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -81,7 +88,7 @@ def _parse(text: str) -> dict[str, Any]:
         raise InputError("not valid TOML: a value is too long, or nested too deeply") from None
 
 
-def _check_outline(document: dict[str, Any]) -> None:
+def _check_outline(document: Json) -> None:
     checks.known_keys("the spec", document, SETTINGS + TABLES)
     for name in TABLES:
         if not isinstance(document.get(name, {}), dict):
@@ -97,21 +104,25 @@ def _check_outline(document: dict[str, Any]) -> None:
             raise InputError(f"{key} is missing; write {key} = 1000 above the first [table]")
 
 
-def _options(document: dict[str, Any]) -> dict[str, Any]:
+def _options(document: Json) -> Json:
     options = {"horizon": None, "seed": 0, "records": 200, "dtype": None}
     options |= {key: document[key] for key in SETTINGS if key in document}
     options |= {key: _count(key, document[key], COUNTS[key]) for key in COUNTS if key in document}
     checks.integer("seed", options["seed"], 0)
     checks.choice("dtype", document.get("dtype", "float32"), ["float32", "float64"])
+    for key in ("keep_states", "maximize"):
+        if not isinstance(options.get(key, False), bool):
+            raise InputError(f"{key} must be true or false, not {options[key]!r}")
     return options
 
 
-def _count(name: str, value: Any, most: int) -> int:
-    is_whole = isinstance(value, float) and value.is_integer()  # TOML reads 1e6 as a float
-    return checks.integer(name, int(value) if is_whole else value, 1, most)
+def _count(name: str, value: object, most: int) -> int:
+    if isinstance(value, float) and value.is_integer():  # TOML reads 1e6 as a float
+        value = int(value)
+    return checks.integer(name, value, 1, most)
 
 
-def _source(document: dict[str, Any], folder: Path, inputs: list[Path]) -> Any:
+def _source(document: Json, folder: Path, inputs: list[Path]) -> Any:
     if "log" in document:
         return _log(document["log"], folder, inputs)
     members = read_grid(
@@ -120,20 +131,18 @@ def _source(document: dict[str, Any], folder: Path, inputs: list[Path]) -> Any:
     return members if members.axes else members.build()
 
 
-def _log(table: dict[str, Any], folder: Path, inputs: list[Path]) -> Any:
-    from sptsjax.specs.logs import log_from_spec
-
+def _log(table: Json, folder: Path, inputs: list[Path]) -> Log:
     log = log_from_spec(table, folder)
     inputs += log.inputs
     return log
 
 
-def _tuning(document: dict[str, Any], folder: Path, inputs: list[Path]) -> dict[str, Any] | None:
+def _tuning(document: Json, folder: Path, inputs: list[Path]) -> Json | None:
     if (table := document.get("tuning")) is None:
         return None
     checks.known_keys("[tuning]", table, ["runs", "halving", "files"])
     with located("[tuning]"):
-        tuning: dict[str, Any] = {"halving": table.get("halving", False)}
+        tuning: Json = {"halving": table.get("halving", False)}
         if not isinstance(tuning["halving"], bool):
             raise InputError(f"halving must be true or false, not {tuning['halving']!r}")
         if "runs" in table:

@@ -25,7 +25,7 @@ PARTS: dict[str, Mapping[str, Any]] = {
     "confounder": catalog.CONFOUNDERS,
     "noise": catalog.NOISES,
 }
-SETTINGS = ("runs", "horizon", "records", "seed", "dtype")
+SETTINGS = ("runs", "horizon", "records", "seed", "dtype", "keep_states", "metric", "maximize")
 HOLDS_AN_ARRAY = re.compile("any|array|list|tuple|sequence", re.IGNORECASE)
 
 Recipe = Callable[[Labels], Any]  # makes a value, given each swept field's

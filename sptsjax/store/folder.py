@@ -11,24 +11,27 @@ import json
 import zipfile
 from collections.abc import Container, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 import filelock
 import numpy as np
 
 from sptsjax.core.errors import InputError
 from sptsjax.core.files import remove_leftovers, write_atomically
-from sptsjax.runtime.tasks import Table, Task
+from sptsjax.core.types import Json, PathLike, Table
+from sptsjax.runtime.tasks import Task
+from sptsjax.store.identity import Remake, in_words, seal, versions
 from sptsjax.store.merging import CodeConflict, Conflict, changed_lines, merge
+from sptsjax.store.migrations import FORMAT_VERSION, migrated
 from sptsjax.store.schema import ResultSchema
-from sptsjax.sweeps.identity import Remake, in_words, seal, versions
 
-FORMAT_VERSION = 1
+OBSERVED = "observed/"  # in a block, so that no name of the user's can be one of ours
 
 
 class Manifest(NamedTuple):
     schema: ResultSchema
-    provenance: list[dict[str, Any]]  # one entry for each command that added something
+    provenance: list[Json]  # one entry for each command that added something
 
 
 class StoredBlock(NamedTuple):
@@ -38,17 +41,18 @@ class StoredBlock(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: str | Path, remake: Remake | None = None) -> None:
+    def __init__(self, folder: PathLike, remake: Remake | None = None) -> None:
         self.folder, self._remake = Path(folder), remake
         self._schema: ResultSchema | None = None  # the manifest's, once it is known
         self._manifest = self.folder / "manifest.json"
+        self._manifest_lock = filelock.FileLock(self.folder / ".manifest.lock")
         self._blocks, self._checkpoints = self.folder / "blocks", self.folder / "checkpoints"
 
     def read_manifest(self) -> Manifest:
         if not self._manifest.is_file():
             raise InputError(f"{self.folder} holds no sweep: it has no {self._manifest.name}")
         try:
-            data = json.loads(self._manifest.read_bytes())
+            data = migrated(json.loads(self._manifest.read_bytes()))
             if (version := data["format_version"]) == FORMAT_VERSION:
                 self._schema = ResultSchema.from_json(data["layout"])
                 return Manifest(self._schema, data["provenance"])
@@ -77,14 +81,11 @@ class Store:
             raise InputError(f"{self.folder} {_refusal(conflict, stored, spec)}") from None
 
     @contextlib.contextmanager
-    def writing(
-        self, schema: ResultSchema, provenance: dict[str, Any], process: int
-    ) -> Iterator[None]:
+    def writing(self, schema: ResultSchema, provenance: Json, process: int) -> Iterator[None]:
         """Hold the store, as process number `process` of one command, and add `schema` to it."""
         self.merged_with(schema, provenance.get("spec"))
         self.folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.folder / f".process{process}.lock")
-        manifest_lock = filelock.FileLock(self.folder / ".manifest.lock")
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -92,26 +93,38 @@ class Store:
                 f"another command is running a sweep in {self.folder}; wait for it, or stop it"
             ) from None
         try:
-            with manifest_lock:
+            with self._manifest_lock:
                 self._extend(schema, provenance)
             yield
             if process == 0:
-                with manifest_lock:  # a host with nothing to compute may only now be arriving
+                with self._manifest_lock:  # a host with nothing to compute may only now be arriving
                     self._tidy()
         finally:
             lock.release()
 
-    def _extend(self, schema: ResultSchema, provenance: dict[str, Any]) -> None:
+    def _extend(self, schema: ResultSchema, provenance: Json) -> None:
         merged, history = self.merged_with(schema, provenance.get("spec"))
-        if not history or provenance | {"date": None} != history[-1] | {"date": None}:
+        varying = {"date": None, "forms": None}
+        if not history or provenance | varying != history[-1] | varying:
             history = [*history, provenance]
-        data = {"format_version": FORMAT_VERSION, "provenance": history, "layout": merged.to_json()}
-        content = json.dumps(data).encode()
-        if not self._manifest.exists() or self._manifest.read_bytes() != content:
-            write_atomically(self._manifest, content)
-        self._schema = merged
+        self._write_manifest(Manifest(merged, history))
         self._blocks.mkdir(exist_ok=True)
         self._checkpoints.mkdir(exist_ok=True)
+
+    def add_form(self, form: str) -> None:
+        """Note in the latest command's provenance that this form has run."""
+        with self._manifest_lock:
+            manifest = self.read_manifest()
+            latest = manifest.provenance[-1]
+            latest["forms"] = sorted({*latest["forms"], form})
+            self._write_manifest(manifest)
+
+    def _write_manifest(self, manifest: Manifest) -> None:
+        about = {"format_version": FORMAT_VERSION, "provenance": manifest.provenance}
+        content = json.dumps(about | {"layout": manifest.schema.to_json()}).encode()
+        if not self._manifest.exists() or self._manifest.read_bytes() != content:
+            write_atomically(self._manifest, content)
+        self._schema = manifest.schema
 
     def _tidy(self) -> None:
         """Every task is done by now, so these files were left by commands that were killed."""
@@ -136,12 +149,14 @@ class Store:
         task = Task(tuple(arrays.pop("configurations").tolist()), range(*arrays.pop("runs")))
         if self._is_foreign(task, arrays):
             return None
-        return StoredBlock(task, str(arrays.pop("request")), arrays)
+        request = str(arrays.pop("request"))
+        table = {unquote(name.removeprefix(OBSERVED)): x for name, x in arrays.items()}
+        return StoredBlock(task, request, table)
 
     def _seal(self, task: Task) -> dict[str, str]:
         return {"seal": seal(self._schema, task.configurations)} if self._schema else {}
 
-    def _is_foreign(self, task: Task, arrays: dict[str, np.ndarray]) -> bool:
+    def _is_foreign(self, task: Task, arrays: Table) -> bool:
         """Whether a file came from another experiment's store, where it has the same name."""
         found, expected = arrays.pop("seal", None), self._seal(task).get("seal")
         return found is not None and expected is not None and str(found) != expected
@@ -150,14 +165,16 @@ class Store:
         (configurations, runs), name = block.task, f"{block.task.name}.npz"
         header = {"configurations": configurations, "runs": [runs.start, runs.stop]}
         about = {"request": block.request} | self._seal(block.task)
-        _write(self._blocks / name, block.table | header | about)
+        observers = self._schema.observers if self._schema else {}
+        table = {OBSERVED + quote(x) if x in observers else x: y for x, y in block.table.items()}
+        _write(self._blocks / name, table | header | about)
         (self._checkpoints / name).unlink(missing_ok=True)
 
-    def checkpoint(self, task: Task) -> dict[str, np.ndarray] | None:
+    def checkpoint(self, task: Task) -> Table | None:
         arrays = _read(self._checkpoints / f"{task.name}.npz")
         return None if arrays is None or self._is_foreign(task, arrays) else arrays
 
-    def save_checkpoint(self, task: Task, arrays: dict[str, Any]) -> None:
+    def save_checkpoint(self, task: Task, arrays: Table) -> None:
         _write(self._checkpoints / f"{task.name}.npz", arrays | self._seal(task))
 
 
@@ -182,13 +199,13 @@ def _refusal(conflict: Conflict, stored: Manifest, spec: str | None) -> str:
     return f"holds another sweep: {conflict}{edits}. {remedy}"
 
 
-def _write(path: Path, arrays: dict[str, Any]) -> None:
+def _write(path: Path, arrays: Json) -> None:
     content = io.BytesIO()
     np.savez(content, **arrays)
     write_atomically(path, content.getvalue())  # a view of it can crash Python 3.12.1's buffer
 
 
-def _read(path: Path) -> dict[str, np.ndarray] | None:
+def _read(path: Path) -> Table | None:
     """A file that is absent or damaged counts as not yet computed."""
     try:
         content = path.read_bytes()

@@ -3,10 +3,10 @@
 import difflib
 import json
 from collections.abc import Iterable
-from typing import Any
 
+from sptsjax.core.types import Json, Label
+from sptsjax.store.identity import Remake
 from sptsjax.store.schema import Entry, Point, ResultSchema
-from sptsjax.sweeps.identity import Configuration, Remake
 
 
 class Conflict(Exception):
@@ -16,7 +16,7 @@ class Conflict(Exception):
 class CodeConflict(Conflict):
     """A `stored` configuration is traced differently now, after an edit or by other versions."""
 
-    def __init__(self, what: str, stored: Configuration) -> None:
+    def __init__(self, what: str, stored: Json) -> None:
         super().__init__(f"the code of {what} has changed, or has a Python callback")
         self.what, self.stored = what, stored
 
@@ -30,6 +30,10 @@ def merge(stored: ResultSchema, asked: ResultSchema, remake: Remake | None = Non
             raise CodeConflict("the stored rounds", old)
     for name in stored.settings | asked.settings:
         _require_equal(name, stored.settings.get(name), asked.settings.get(name))
+    _require_equal("keep_states", bool(stored.states), bool(asked.states))
+    _require_equal("the list of observers", sorted(stored.observers), sorted(asked.observers))
+    for name, fields in asked.observers.items():
+        _require_equal(f"observer {name!r}", stored.observers[name], fields)
     both = stored.configurations, asked.configurations
     _require_same_fixed("environment", "environment", asked.environment_fields, *both)
 
@@ -40,11 +44,17 @@ def merge(stored: ResultSchema, asked: ResultSchema, remake: Remake | None = Non
     for name, entry in asked.policies.items():
         policies[name] = _merge_entry(name, stored, asked) if name in policies else entry
         _require_same_policy(name, stored, asked, remake)
+    if asked.observers and not _is_observed_alike(stored, asked, remake):
+        raise Conflict(
+            "nothing shows that the observers have the same code as there; to extend the sweep, "
+            "keep one of the stored policies in it"
+        )
     if policies != asked.policies:  # some older entry stays, and is labelled by the older fields
-        fields = stored.environment_fields, asked.environment_fields
-        _require_equal("the list of the environment's swept fields", *fields)
+        lists = stored.environment_fields, asked.environment_fields
+        _require_equal("the list of the environment's swept fields", *lists)
     return asked._replace(
         runs=range(min(stored.runs[0], asked.runs[0]), max(stored.runs.stop, asked.runs.stop)),
+        states=stored.states | asked.states,
         policies=policies,
         configurations=both[0] | both[1],
     )
@@ -82,9 +92,26 @@ def _require_same_environment(
         _require_same_fixed("environment", "the environment", [], {"": was}, {"": now})
         if was.get("environment_code", now["environment_code"]) != now["environment_code"]:
             raise CodeConflict("the environment", was)
+        if was.get("observer_code") != now.get("observer_code"):
+            raise CodeConflict("an observer", was)
 
 
-def _worlds(schema: ResultSchema) -> dict[tuple[Any, ...], Configuration]:
+def _is_observed_alike(stored: ResultSchema, asked: ResultSchema, remake: Remake | None) -> bool:
+    """Whether some round with the observers in it is traced now as it was then."""
+    old, new = (
+        {x[kind] for x in side.configurations.values() for kind in ("code", "observer_code")}
+        for side in (stored, asked)
+    )
+    if old & new - {None}:
+        return True
+    for name in stored.policies.keys() & asked.policies.keys():
+        key, values = stored.policies[name].points[0]
+        if remake and (remade := remake(name, values)):
+            return remade["code"] == stored.configurations[key]["code"]
+    return False
+
+
+def _worlds(schema: ResultSchema) -> dict[tuple[Label, ...], Json]:
     """A configuration for each point of the environment's grid."""
     return {
         tuple(values[: len(schema.environment_fields)]): schema.configurations[key]
@@ -98,6 +125,8 @@ def _require_same_policy(
 ) -> None:
     before, after, what = stored.configurations, asked.configurations, f"policy {name!r}"
     new = asked.policies[name]
+    if asked.observers and not after[new.points[0].key]["observer_code"]:
+        what += " or of an observer"
     for key, _ in new.points:
         if key in before and before[key]["code"] != after[key]["code"]:
             same_world = before[key]["environment_code"] == after[key]["environment_code"]
@@ -123,9 +152,9 @@ def _nothing_to_compare(what: str) -> Conflict:
     )
 
 
-def _codes(points: list[Point], configurations: dict[str, Any]) -> dict[Any, set[str]]:
+def _codes(points: list[Point], configurations: Json) -> dict[str, set[str]]:
     """The digests of code, for each set of configurations that differ only in their floats."""
-    codes: dict[Any, set[str]] = {}
+    codes: dict[str, set[str]] = {}
     for key, _ in points:
         configuration = configurations[key]
         fields = [*configuration["policy"].items(), *configuration["environment"].items()]
@@ -161,24 +190,22 @@ def _merge_entry(name: str, stored: ResultSchema, asked: ResultSchema) -> Entry:
     return Entry(old.fields, list(points.values()))
 
 
-def _require_same_fixed(
-    part: str, where: str, swept: list[str], before: dict[str, Any], after: dict[str, Any]
-) -> None:
+def _require_same_fixed(part: str, where: str, swept: list[str], before: Json, after: Json) -> None:
     old, new = (fixed_fields(each[part] for each in side.values()) for side in (before, after))
     for field in old:
         if field in new and field not in swept:
             _require_equal(f"{field} of {where}", old[field], new[field])
 
 
-def fixed_fields(descriptions: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def fixed_fields(descriptions: Iterable[Json]) -> Json:
     """The fields that have one value throughout."""
-    seen: dict[str, dict[str, Any]] = {}
+    seen: dict[str, Json] = {}
     for description in descriptions:
         for field, value in description.items():
             seen.setdefault(field, {})[json.dumps(value)] = value
     return {field: values.popitem()[1] for field, values in seen.items() if len(values) == 1}
 
 
-def _require_equal(what: str, stored: Any, asked: Any) -> None:
+def _require_equal(what: str, stored: object, asked: object) -> None:
     if stored != asked:
         raise Conflict(f"{what} is {stored!r} there, and {asked!r} now")

@@ -1,32 +1,35 @@
 """What several hosts must have in common before they share a sweep."""
 
 import json
-import os
 import time
 import uuid
 from pathlib import Path
-from typing import Any
 
+from sptsjax.compiler.forms import wanted_form
 from sptsjax.core.description import digest
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import Json
 from sptsjax.runtime.team import TEAM, Facts
+from sptsjax.store.identity import in_words
 from sptsjax.store.merging import fixed_fields
 from sptsjax.store.schema import ResultSchema
-from sptsjax.sweeps.identity import in_words
 
 LONGEST_FACT = 200  # characters
 SECONDS_TO_SEE_A_MARKER = 3.0
 
 
-def require_same_sweep(schema: ResultSchema, provenance: dict[str, Any]) -> None:
+def require_same_sweep(schema: ResultSchema, provenance: Json) -> None:
     """The facts are in order of cause and effect, since the first that differs is reported."""
     tuning = provenance.get("tuning")
     facts = {
         "the software": in_words(provenance["versions"]),
-        "SPTSJAX_FORM": os.environ.get("SPTSJAX_FORM", "auto"),
+        "SPTSJAX_FORM": wanted_form(),
         "tuning": {key: x for key, x in tuning.items() if key != "grids"} if tuning else "off",
         **schema.settings,
         "runs": schema.runs,
+        "the observers": schema.observers,
+        "keep_states": bool(schema.states),
+        "the metric": schema.metric._asdict(),
         "the list of policies": list(schema.policies),
     }
     for name, entry in schema.policies.items():
@@ -66,7 +69,7 @@ def require_shared(folder: Path, process: int) -> None:
             marker.unlink()
 
 
-def _shortened(facts: dict[str, Any]) -> Facts:
+def _shortened(facts: Json) -> Facts:
     texts = {
         name: json.dumps(x) if isinstance(x, dict | list) else str(x) for name, x in facts.items()
     }

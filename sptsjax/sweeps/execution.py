@@ -1,71 +1,59 @@
-"""Running a study's tasks on every core, with progress, checkpoints and a prompt Ctrl-C."""
+"""Carrying out a plan: what is left to compute, which host computes it, and where it is kept."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
 
 import jax
-import numpy as np
 
 from sptsjax.core.description import digest
 from sptsjax.core.errors import InputError
-from sptsjax.offline.shadows import SHADOW_RUNS
+from sptsjax.core.files import check_folder
+from sptsjax.core.types import Json, PathLike, Table
 from sptsjax.runtime import hosts
+from sptsjax.runtime.loop import HostLoop
 from sptsjax.runtime.progress import progress_bar
-from sptsjax.runtime.tasks import Task
+from sptsjax.runtime.tasks import Task, gaps
 from sptsjax.runtime.team import TEAM, Facts
-from sptsjax.store.export import check_folder
 from sptsjax.store.folder import Store, StoredBlock
+from sptsjax.store.identity import versions
 from sptsjax.sweeps import agreement
 from sptsjax.sweeps.buffer import ResultBuffer
-from sptsjax.sweeps.identity import identified, remaker, versions
+from sptsjax.sweeps.identity import identified, remaker
 from sptsjax.sweeps.plan import SweepPlan
 from sptsjax.sweeps.resources import check_fits
 from sptsjax.sweeps.results import Results
 
-SECONDS_PER_CHECKPOINT = 10.0
 SECONDS_TO_SEE_A_BLOCK = 90.0  # NFS remembers for up to a minute that a file was absent
 WORKERS_PER_HOST = 8  # hosts must agree on the plan, so it cannot use their own core counts
 
 
-class Stopped(Exception):
-    """Another thread has failed or been interrupted."""
-
-
 class Execution(contextlib.ExitStack):
-    """A study in progress. Inside `with`, call `compute` any number of times, then `results`.
-
-    With `grids`, the policies and the environment that the study was made from, a store can also
-    be extended by shapes and choices that have none in common with its own.
-    """
+    """A sweep in progress. Inside `with`, call `compute` any number of times, then `results`."""
 
     def __init__(
         self,
-        study: SweepPlan,
-        store: str | Path | None = None,
+        plan: SweepPlan,
+        store: PathLike | None = None,
         *,
         progress: bool | None = None,
         distributed: bool = False,
         spec: str | None = None,
-        grids: tuple[Any, Any] | None = None,
     ) -> None:
         super().__init__()
         if distributed and store is None:
             raise InputError("distributed needs a store, in a folder that every host can reach")
-        self.study, self.progress = study if store is None else identified(study), progress
-        remake = None if grids is None else remaker(*grids, study.schema)
-        self.store = None if store is None else Store(store, remake)
+        self.plan, self.progress = plan if store is None else identified(plan), progress
+        self.store = None if store is None else Store(store, remaker(plan))
         self.process, self.processes = hosts.position() if distributed else (0, 1)
-        self.provenance = _provenance(study, self.processes, spec)
-        self.rounds_computed = 0  # by this process; what the store already held does not count
+        self.provenance = _provenance(plan, self.processes, spec)
+        self.loop = HostLoop(plan.runner, self.store)
         self._held: dict[str, tuple[Task, str]] = {}  # each block's task and request, by name
-        self._stop, self._counting = threading.Event(), threading.Lock()
+        self._noting = threading.Lock()
 
     def __enter__(self) -> "Execution":
         self.enter_context(self._holding_store())
@@ -73,16 +61,16 @@ class Execution(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def _holding_store(self) -> Iterator[None]:
-        schema, store, has_company = self.study.schema, self.store, self.processes > 1
+        schema, store, has_company = self.plan.schema, self.store, self.processes > 1
         with hosts.sharing_errors(has_company), contextlib.ExitStack() as held:
-            check_fits(self.study, store.folder if store else None)
+            check_fits(self.plan.needs(), store.folder if store else None)
             if store and has_company:  # before any of them writes its own idea of the sweep
                 agreement.require_same_sweep(schema, self.provenance)
                 check_folder(store.folder)
                 agreement.require_shared(store.folder, self.process)
             if store:
                 held.enter_context(store.writing(schema, self.provenance, self.process))
-            self._buffer = ResultBuffer(schema)
+            self._buffer = ResultBuffer(schema, self.plan.state_shapes())
             self._meet("has opened the store")
             yield
             self._meet("has finished the sweep")
@@ -97,16 +85,17 @@ class Execution(contextlib.ExitStack):
         return self._buffer.results(history)
 
     def compute(self, wanted: dict[str, range] | None = None) -> None:
-        """Fill in these runs of these configurations, by key, or else the whole study."""
-        schema, runner, buffer = self.study.schema, self.study.runner, self._buffer
+        """Fill in these runs of these configurations, by key, or else the whole sweep."""
+        schema, runner, buffer = self.plan.schema, self.plan.runner, self._buffer
         if wanted is None:
             wanted = dict.fromkeys(schema.configurations, schema.runs)
         request = digest([(key, runs.start, runs.stop) for key, runs in wanted.items()])
 
         for block in self.store.blocks(skip=self._held) if self.store else ():
             self._keep(block)
+        side_runs = self.plan.source.side_runs
         is_done = not any(
-            buffer.missing(key, x) for key, runs in wanted.items() for x in (runs, SHADOW_RUNS)
+            buffer.lacks(k, x) for k, runs in wanted.items() for x in (runs, side_runs)
         )
         self._meet("has read the store", {"the store": "complete" if is_done else "incomplete"})
         if is_done:
@@ -119,7 +108,7 @@ class Execution(contextlib.ExitStack):
             for key in task.configurations if made_for != request else ():
                 earlier[key].append(task.runs)
         workers = runner.workers if self.processes == 1 else WORKERS_PER_HOST * self.processes
-        missing = {key: _gaps(runs, earlier[key]) for key, runs in wanted.items()}
+        missing = {key: gaps(runs, earlier[key]) for key, runs in wanted.items()}
         tasks = runner.plan(missing, workers)
         tasks = list(filter(self._is_missing, tasks))
         left = f"{len(tasks)} tasks with digest {digest([task.name for task in tasks])}"
@@ -127,28 +116,28 @@ class Execution(contextlib.ExitStack):
 
         mine = tasks[self.process :: self.processes]
         lanes = sum(len(task.configurations) * len(task.runs) for task in mine)
-        with progress_bar(lanes * schema.stops[-1], self.progress) as self._show:
-            self._in_parallel(lambda task: self._run(task, request), mine)
+        with progress_bar(lanes * schema.stops[-1], self.progress) as show:
+
+            def report(rounds: int) -> None:
+                show(rounds)
+                if self.processes > 1:
+                    TEAM.check()
+
+            self.loop.run(mine, functools.partial(self._finished, request), report)
         self._meet("has done its share")
         for task in filter(self._is_missing, tasks):
             self._fetch(task)
 
     def _is_missing(self, task: Task) -> bool:
-        return any(self._buffer.missing(key, task.runs) for key in task.configurations)
+        return any(self._buffer.lacks(key, task.runs) for key in task.configurations)
 
-    def _in_parallel(self, function: Callable[[Task], None], tasks: list[Task]) -> None:
-        pool = ThreadPoolExecutor(self.study.runner.workers)
-        try:
-            for future in as_completed([pool.submit(function, task) for task in tasks]):
-                future.result()
-        except BaseException:
-            self._stop.set()
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def _run(self, task: Task, request: str) -> None:
-        block = StoredBlock(task, request, self.study.runner.run(task, _Journal(self, task)))
+    def _finished(self, request: str, task: Task, table: Table, form: str) -> None:
+        with self._noting:
+            if form not in self.provenance["forms"]:
+                self.provenance["forms"] = sorted([*self.provenance["forms"], form])
+                if self.store:
+                    self.store.add_form(form)
+        block = StoredBlock(task, request, table)
         if self.store:
             self.store.save_block(block)
         self._keep(block)
@@ -172,42 +161,7 @@ class Execution(contextlib.ExitStack):
         self._keep(block)
 
 
-class _Journal:
-    def __init__(self, execution: Execution, task: Task) -> None:
-        self.execution, self.store, self.task = execution, execution.store, task
-        self.saved_at = time.monotonic()
-        self.catching_up = False  # the first report after a restore is of the checkpoint's rounds
-
-    def restore(self) -> dict[str, np.ndarray] | None:
-        saved = self.store.checkpoint(self.task) if self.store else None
-        self.catching_up = saved is not None
-        return saved
-
-    def advance(self, rounds: int, checkpoint: Callable[[], dict[str, Any]]) -> None:
-        execution, stopping = self.execution, self.execution._stop.is_set()
-        with execution._counting:
-            execution.rounds_computed += 0 if self.catching_up else rounds
-        self.catching_up = False
-        execution._show(rounds)
-        if self.store and (stopping or time.monotonic() - self.saved_at > SECONDS_PER_CHECKPOINT):
-            self.store.save_checkpoint(self.task, checkpoint())
-            self.saved_at = time.monotonic()
-        if stopping:
-            raise Stopped
-        if execution.processes > 1:
-            TEAM.check()
-
-
-def _gaps(runs: range, covered: list[range]) -> list[range]:
-    """The stretches of `runs` that lie in none of `covered`."""
-    gaps, start = [], runs.start
-    for other in sorted(covered, key=lambda other: other.start):
-        gaps.append(range(start, min(other.start, runs.stop)))
-        start = max(start, other.stop)
-    return [gap for gap in (*gaps, range(start, runs.stop)) if gap]
-
-
-def _provenance(study: SweepPlan, processes: int, spec: str | None) -> dict[str, Any]:
+def _provenance(plan: SweepPlan, processes: int, spec: str | None) -> Json:
     devices = jax.local_devices()
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -215,6 +169,7 @@ def _provenance(study: SweepPlan, processes: int, spec: str | None) -> dict[str,
         "device": devices[0].device_kind,
         "devices": len(devices),
         "processes": processes,
-        "dtype": study.schema.settings["dtype"],
+        "dtype": plan.schema.settings["dtype"],
         "spec": spec,
+        "forms": [],
     }

@@ -1,84 +1,68 @@
-"""What shows that two commands run one experiment: digests of code, and who traced that code."""
+"""Digests by which a store knows the environment and the observers, whatever policies play."""
 
-from collections.abc import Callable, Mapping
-from importlib import metadata
-from typing import Any
+import contextlib
 
-from sptsjax.core.description import digest
-from sptsjax.logs.log import Log
+from sptsjax.core.types import Json, Label
+from sptsjax.policies.base import Policy
+from sptsjax.policies.semiparametric_ts import SemiparametricTS
 from sptsjax.policies.uniform import Uniform
-from sptsjax.store.schema import ResultSchema
-from sptsjax.sweeps.grids import Grid, as_grid
+from sptsjax.rounds.observers import Observers
+from sptsjax.runtime.source import World
+from sptsjax.store.identity import Remake, in_words, versions
+from sptsjax.sweeps.grids import Grid
 from sptsjax.sweeps.plan import SweepPlan, make_plan
 
-Configuration = dict[str, Any]
 
-# Today's description of a stored point, from a policy's name (None for the environment alone) and
-# the swept values. It is None if today's code cannot build that point.
-Remake = Callable[[str | None, list[Any]], Configuration | None]
+def identified(plan: SweepPlan) -> SweepPlan:
+    """`plan`, with each configuration also naming those digests, and the versions that traced it.
 
-
-def versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in ("sptsjax", "jax", "jaxlib")}
-
-
-def in_words(versions: Mapping[str, str]) -> str:
-    jaxlib = "" if versions["jaxlib"] == versions["jax"] else f" (jaxlib {versions['jaxlib']})"
-    return f"sptsjax {versions['sptsjax']} with JAX {versions['jax']}{jaxlib}"
-
-
-def identified(study: SweepPlan) -> SweepPlan:
-    """`study`, with each configuration also naming its environment's code and the versions.
-
-    An environment's digest is that of a round with the uniform policy, whichever policy is swept.
+    An environment's digest is that of a round with the uniform policy. The observers' is that of a
+    round with a policy whose state they are likely to understand, and None if they do not.
     """
-    schema = study.schema
-    worlds = list({id(world): world for _, world in study.components.values()}.values())
-    is_log = isinstance(worlds[0], Log)
-    source = worlds[0] if is_log else Grid(lambda at: worlds[at], {"at": (*range(len(worlds)),)})
-    probe = _one_run(Uniform(), source, schema).schema
-    [entry] = probe.policies.values()
-    codes = {
-        id(world): probe.configurations[point.key]["code"]
-        for world, point in zip(worlds, entry.points, strict=True)
-    }
-    traced_by = in_words(versions())
+    worlds = list({id(x.world): x.world for x in plan.configurations.values()}.values())
+    every_world = Grid(lambda at: worlds[at], {"at": (*range(len(worlds)),)})
+
+    def codes(policy: Policy, observers: Observers) -> dict[int, str]:
+        probe = _one_run(policy, every_world, observers, plan).schema
+        [entry] = probe.policies.values()
+        found = (probe.configurations[key]["code"] for key, _ in entry.points)
+        return dict(zip(map(id, worlds), found, strict=True))
+
+    of_world, of_observers, traced_by = codes(Uniform(), {}), {}, in_words(versions())
+    if plan.observers:
+        with contextlib.suppress(Exception):  # they may read a state of the user's own
+            of_observers = codes(SemiparametricTS(), plan.observers)
     configurations = {
-        key: schema.configurations[key] | {"environment_code": codes[id(env)], "by": traced_by}
-        for key, (_, env) in study.components.items()
+        key: plan.schema.configurations[key]
+        | {"environment_code": of_world[id(world)], "by": traced_by}
+        | ({"observer_code": of_observers.get(id(world))} if plan.observers else {})
+        for key, (_, world, _) in plan.configurations.items()
     }
-    return study._replace(schema=schema._replace(configurations=configurations))
+    return plan._replace(schema=plan.schema._replace(configurations=configurations))
 
 
-def remaker(policies: Any, env: Any, schema: ResultSchema) -> Remake:
+def remaker(plan: SweepPlan) -> Remake:
     """Build points that the grids no longer list, so that a store can compare them with its own."""
 
-    def at(members: Any, values: list[Any]) -> Any:
-        members = as_grid(members)
+    def at(members: Grid, values: list[Label]) -> World:
         return members.build(**dict(zip(members.axes, values, strict=True)))
 
-    def remake(name: str | None, values: list[Any]) -> Configuration | None:
-        split = len(schema.environment_fields)
+    def remake(name: str | None, values: list[Label]) -> Json | None:
+        split = len(plan.schema.environment_fields)
         try:
-            policy = Uniform()
-            if name is not None:
-                members = policies[name] if isinstance(policies, Mapping) else policies
-                policy = at(members, values[split:])
-            study = identified(_one_run(policy, at(env, values[:split]), schema))
+            world = at(plan.worlds, values[:split])
+            if name is None:
+                remade = _one_run(Uniform(), world, {}, plan)._replace(observers=plan.observers)
+            else:
+                remade = _one_run(at(plan.grids[name], values[split:]), world, plan.observers, plan)
+            [configuration] = identified(remade).schema.configurations.values()
         except Exception:  # a user's function owes nothing for values that it was not given
             return None
-        [configuration] = study.schema.configurations.values()
         return configuration
 
     return remake
 
 
-def seal(schema: ResultSchema, keys: tuple[str, ...]) -> str:
-    """A digest of all that a task's results depend on, apart from what its name holds."""
-    codes = [schema.configurations.get(key, {}).get("code") for key in keys]
-    return digest([schema.settings, codes])
-
-
-def _one_run(policy: Any, env: Any, like: ResultSchema) -> SweepPlan:
-    shared = {name: like.settings[name] for name in ("horizon", "records", "seed", "dtype")}
-    return make_plan(policy, env, runs=1, **shared)
+def _one_run(policy: Policy, world: World, observers: Observers, like: SweepPlan) -> SweepPlan:
+    shared = {name: like.schema.settings[name] for name in ("horizon", "records", "seed", "dtype")}
+    return make_plan(policy, world, runs=1, observe=observers, **shared)

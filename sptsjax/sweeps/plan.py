@@ -1,96 +1,104 @@
-"""A study: a sweep's arguments, checked and expanded into configurations."""
+"""The plan of a sweep: its arguments, checked and expanded into configurations."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from sptsjax.core import checks
 from sptsjax.core.description import describe, digest
 from sptsjax.core.errors import InputError
+from sptsjax.core.trees import outline
+from sptsjax.core.types import Json, PolicyState
+from sptsjax.environments.environment import Environment
 from sptsjax.logs.log import Log
-from sptsjax.offline.replayer import Replayer
-from sptsjax.policies.base import check_policy_type
-from sptsjax.rounds import play as one
-from sptsjax.runtime.tasks import Runner
-from sptsjax.simulation.simulator import Simulator
-from sptsjax.store.schema import Entry, Point, ResultSchema
+from sptsjax.policies.base import Policy
+from sptsjax.rounds.keys import seed_words
+from sptsjax.rounds.observers import Observe, Observers, as_observers
+from sptsjax.runtime.source import Configuration, Metric, Runner, RunOptions, Source, Variable
+from sptsjax.store.schema import Entry, Point, ResultSchema, axis_names
+from sptsjax.sweeps import resources
 from sptsjax.sweeps.grids import Grid, as_grid, check_size
-from sptsjax.sweeps.resources import check_before_building
+from sptsjax.sweeps.sources import source_of
 
 # Results give these names to their own axes and columns.
 RESERVED = {"policy", "run", "runs", "t", "mean", "se", "median", "q25", "q75", "failed_at"}
 RESERVED |= {"reward", "reward_sd", "matched", "low", "high", "lift", "enough_data", "failed_runs"}
 
+Policies: TypeAlias = Mapping[str, Policy | Grid] | Policy | Grid
+Worlds: TypeAlias = Environment | Grid | Log
+
 
 class SweepPlan(NamedTuple):
     schema: ResultSchema
+    source: Source
     runner: Runner
-    components: dict[str, tuple[Any, Any]]  # each configuration's (policy, env), by id
+    configurations: dict[str, Configuration]  # by key
+    grids: dict[str, Grid]  # of each named policy
+    worlds: Grid
+    observers: Observers
+
+    def state_shapes(self) -> dict[str, PolicyState]:
+        """Each kind of state that is kept, by its digest."""
+        keys = {x["state"]: key for key, x in self.schema.configurations.items() if "state" in x}
+        return {kind: self.runner.outputs(key).state for kind, key in keys.items()}
+
+    def needs(self) -> resources.Needs:
+        return resources.needs(self.schema, self.runner, self.rounds())
+
+    def rounds(self) -> int:
+        runs = len(self.schema.runs) + len(self.source.side_runs)
+        return len(self.configurations) * runs * self.schema.stops[-1]
 
 
 def make_plan(
-    policies: Any,
-    env: Any,
+    policies: Policies,
+    env: Worlds,
     *,
     runs: int | range,
     horizon: int | None = None,
     seed: int = 0,
     records: int = 200,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
+    observe: Observe = None,
+    keep_states: bool = False,
+    metric: str | None = None,
+    maximize: bool | None = None,
 ) -> SweepPlan:
-    """Check the arguments of `sweep`. Nothing is compiled yet."""
-    named, environments = _named(policies), as_grid(env)
-    check_size(count := len(environments) * sum(map(len, named.values())))
+    """Check the arguments of `sweep`. Each kind of round is traced, and nothing is compiled."""
+    grids, worlds, observers = _named(policies), as_grid(env), as_observers(observe)
+    check_size(count := len(worlds) * sum(map(len, grids.values())))
     numbers, dtype = _run_numbers(runs), _dtype(dtype)
-    one.seed_words(seed)
-    stops = recorded_rounds(_horizon(horizon, env), records)
-    check_before_building(count, len(numbers), int(stops[-1]), len(stops))
+    seed_words(seed)
+    checks.choice("keep_states", keep_states, [False, True])
+    checks.choice("maximize", maximize, [None, False, True])
+    source = source_of(first := next(iter(worlds))[1])
+    stops = recorded_rounds(source.horizon(first, horizon), records)
+    resources.check_before_building(count, len(numbers), int(stops[-1]), len(stops))
 
-    on_log = isinstance(env, Log)
-    worlds = [(labels, x, x.describe() if on_log else describe(x)) for labels, x in environments]
-    components: dict[str, tuple[Any, Any]] = {}
-    descriptions, entries = {}, {}
-    shared = RESERVED.union(*(members.axes for members in named.values()))
-    rename = {axis: f"environment.{axis}" if axis in shared else axis for axis in environments.axes}
-    for name, members in named.items():
-        own = [f"policy.{axis}" if axis in RESERVED else axis for axis in members.axes]
-        players = [(labels, policy, describe(policy)) for labels, policy in members]
-        points = []
-        for world_labels, world, world_fields in worlds:
-            for labels, policy, fields in players:
-                if on_log:
-                    check_policy_type(policy)
-                    _check_control_arm(name, policy, env)
-                else:
-                    one.check_pair(policy, world)
-                description = {"policy": fields, "environment": world_fields}
-                key = _unique_key(description, (policy, world), components)
-                components[key], descriptions[key] = (policy, world), description
-                points.append(Point(key, [*world_labels.values(), *labels.values()]))
-        entries[name] = Entry([*rename.values(), *own], points)
-
+    configurations, descriptions, entries = _expand(grids, worlds, observers, source)
+    _check_names(observers, entries, {"policy", "run", "t", "failed_at", "regret", "error"})
+    runner = source.runner(configurations, RunOptions(stops, int(seed), dtype, bool(keep_states)))
+    _check_names(observers, entries, set(runner.variables))
+    states = _add_outputs(descriptions, runner, keep_states)
     settings = {"seed": int(seed), "horizon": int(stops[-1]), "records": len(stops), "dtype": dtype}
-    runner: Runner
-    if on_log:
-        env.read().check_replayable()
-        by_key = {key: policy for key, (policy, _) in components.items()}
-        runner = replayer = Replayer(by_key, env.read(), stops, seed, dtype)
-        settings = replayer.settings() | settings
-    else:
-        runner = Simulator(components, stops, seed, dtype)
     schema = ResultSchema(
-        settings=settings,
+        source=source.name,
+        settings=runner.settings | settings,
         runs=numbers,
-        stops=runner.stops.tolist(),
-        metric=runner.metric,
-        variables=runner.variables,
-        environment_fields=list(rename.values()),
+        stops=stops.tolist(),
+        metric=_metric(source.metric, metric, maximize),
+        variables=runner.variables | dict.fromkeys(observers, Variable(dtype)),
+        observers={name: describe(observer) for name, observer in observers.items()},
+        states=states,
+        environment_fields=next(iter(entries.values())).fields[: len(worlds.axes)],
         policies=entries,
-        configurations={key: descriptions[key] | {"code": runner.code(key)} for key in components},
+        configurations=descriptions,
     )
-    return SweepPlan(schema, runner, components)
+    _check_shapes(schema)
+    return SweepPlan(schema, source, runner, configurations, grids, worlds, observers)
 
 
 def recorded_rounds(horizon: int, records: int) -> np.ndarray:
@@ -100,43 +108,84 @@ def recorded_rounds(horizon: int, records: int) -> np.ndarray:
     return np.arange(1, records + 1, dtype=np.int64) * horizon // records
 
 
-def _horizon(horizon: int | None, env: Any) -> int:
-    """A log's rounds are its events, matched or not."""
-    if hasattr(env, "iloc"):
-        raise InputError("a DataFrame must be given as a log: sptsjax.Log(frame, ...)")
-    if not isinstance(env, Log):
-        if horizon is None:
-            raise InputError("horizon is missing; only a log has a length of its own")
-        return horizon
-    if horizon is not None and checks.integer("horizon", horizon, 1) > env.events:
+def _expand(
+    grids: dict[str, Grid], worlds: Grid, observers: Observers, source: Source
+) -> tuple[dict[str, Configuration], dict[str, Json], dict[str, Entry]]:
+    """Each configuration and its description, by key; and each named policy's points."""
+    configurations: dict[str, Configuration] = {}
+    descriptions, entries = {}, {}
+    described = [(labels, world, source.describe(world)) for labels, world in worlds]
+    shared = RESERVED.union(*(members.axes for members in grids.values()))
+    world_fields = [f"environment.{axis}" if axis in shared else axis for axis in worlds.axes]
+    for name, members in grids.items():
+        players = [(labels, policy, describe(policy)) for labels, policy in members]
+        points = []
+        for world_labels, world, of_world in described:
+            for labels, policy, of_policy in players:
+                source.check(name, policy, world)
+                description = {"policy": of_policy, "environment": of_world}
+                configuration = Configuration(policy, world, observers)
+                key = _unique_key(description, configuration, configurations)
+                configurations[key], descriptions[key] = configuration, description
+                points.append(Point(key, [*world_labels.values(), *labels.values()]))
+        own = [f"policy.{axis}" if axis in RESERVED else axis for axis in members.axes]
+        entries[name] = Entry(world_fields + own, points)
+    return configurations, descriptions, entries
+
+
+def _add_outputs(
+    descriptions: dict[str, Json], runner: Runner, keep_states: bool
+) -> dict[str, Json]:
+    """Add what tracing shows to each description. Return the outlines of the states to keep."""
+    states, kinds = {}, {}
+    for key, description in descriptions.items():
+        code, shapes, state = runner.outputs(key)
+        description["code"] = code
+        if arrays := {name: list(shape) for name, shape in shapes.items() if shape}:
+            description["shapes"] = arrays
+        if keep_states:
+            if id(state) not in kinds:  # the configurations of one program share this object
+                kinds[id(state)] = digest(drawn := outline(state))
+                states[kinds[id(state)]] = drawn
+            description["state"] = kinds[id(state)]
+    return states
+
+
+def _metric(default: Metric, name: str | None, maximize: bool | None) -> Metric:
+    metric = default if name is None or name == default.name else Metric(name, name, True)
+    return metric if maximize is None else metric._replace(lower_is_better=not maximize)
+
+
+def _check_names(observers: Observers, entries: dict[str, Entry], taken: set[str]) -> None:
+    taken = taken.union(*(entry.fields for entry in entries.values()))
+    if clashes := [name for name in observers if name in taken]:
         raise InputError(
-            f"horizon is {horizon:,}, but the log has {env.events:,} events; leave horizon out "
-            "to replay them all"
-        )
-    return env.events if horizon is None else horizon
-
-
-def _check_control_arm(name: str, policy: object, log: Log) -> None:
-    if (
-        getattr(policy, "needs_control_arm", False)
-        and (reader := log.read().reader).control is None
-    ):
-        raise InputError(
-            f'policy {name!r} needs a control arm ("do nothing"), and the log names none; '
-            f"{reader.how_to_name_control}"
+            f"results already have an axis or a variable named {clashes[0]!r}; give that observer "
+            "another name"
         )
 
 
-def _unique_key(description: Any, pair: Any, taken: dict[str, Any]) -> str:
+def _check_shapes(schema: ResultSchema) -> None:
+    for policy, entry in schema.policies.items():
+        schema.entry(policy, schema.metric.name, "metric")
+        for name in schema.observers:
+            for axis in axis_names(name, len(schema.shape(policy, name))):
+                if axis in schema.observers or axis in entry.fields:
+                    raise InputError(f"{axis!r} names an axis of observer {name!r}; rename either")
+
+
+def _unique_key(
+    description: Json, configuration: Configuration, taken: dict[str, Configuration]
+) -> str:
     """Two closures can share a name and differ in what they compute; they must not share a key."""
     key = digest(description)
     structure: Any = jax.tree.structure
-    while key in taken and structure(taken[key]) != structure(pair):
+    while key in taken and structure(taken[key]) != structure(configuration):
         key = digest(key)
     return key
 
 
-def _named(policies: Any) -> dict[str, Grid]:
+def _named(policies: Policies) -> dict[str, Grid]:
     if not isinstance(policies, Mapping):
         members = as_grid(policies)
         return {type(next(iter(members))[1]).__name__: members}
@@ -153,7 +202,7 @@ def _run_numbers(runs: int | range) -> range:
     return runs
 
 
-def _dtype(dtype: Any) -> str:
+def _dtype(dtype: DTypeLike | None) -> str:
     if dtype is None:
         return "float64" if jax.enable_x64.value else "float32"
     name = getattr(dtype, "__name__", str(dtype))

@@ -3,18 +3,19 @@
 import contextlib
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
 from sptsjax.core.errors import InputError
-
-if TYPE_CHECKING:
-    from sptsjax.sweeps.plan import SweepPlan
+from sptsjax.core.types import PathLike
+from sptsjax.runtime.source import Runner
+from sptsjax.store.schema import ResultSchema
 
 RUNTIME_BYTES = 400 * 10**6  # Python, JAX and the compiler
 CONFIGURATION_BYTES = 6000  # its policy, its description and its place in the manifest
 MANIFEST_BYTES = 600  # for each configuration
+LANES_BEING_SAVED = 512
 MAX_ROUNDS = 10**15  # six days at two billion a second
 REMEDY = "use fewer runs, values or records"
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -27,11 +28,13 @@ class Needs(NamedTuple):
     disk: int
 
 
-def needs(study: "SweepPlan") -> Needs:
-    schema, count = study.schema, len(study.schema.configurations)
-    fixed = RUNTIME_BYTES + count * CONFIGURATION_BYTES + study.runner.working_bytes()
-    disk = count * (MANIFEST_BYTES + len(schema.runs) * schema.bytes_per_run())
-    return Needs(count, schema.rounds(), fixed + schema.result_bytes(), disk)
+def needs(schema: ResultSchema, runner: Runner, rounds: int) -> Needs:
+    count, results = len(schema.configurations), schema.result_bytes()
+    # While a task's table is saved, it is held twice besides the results.
+    per_run = max(map(schema.bytes_per_run, schema.policies))
+    saving = 2 * min(results, runner.workers * LANES_BEING_SAVED * per_run)
+    fixed = RUNTIME_BYTES + count * CONFIGURATION_BYTES + runner.working_bytes()
+    return Needs(count, rounds, fixed + saving + results, count * MANIFEST_BYTES + results)
 
 
 def check_before_building(
@@ -43,9 +46,8 @@ def check_before_building(
     check_memory(RUNTIME_BYTES + configurations * (CONFIGURATION_BYTES + results), REMEDY)
 
 
-def check_fits(study: "SweepPlan", folder: str | Path | None) -> None:
+def check_fits(needed: Needs, folder: PathLike | None) -> None:
     """Refuse a sweep that is too large, before any memory or disk is spent on it."""
-    needed = needs(study)
     _check_rounds(needed.rounds)
     check_memory(needed.memory, REMEDY)
     if folder is not None:

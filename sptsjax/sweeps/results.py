@@ -1,47 +1,63 @@
 """Labelled results: one xarray Dataset for each named policy."""
 
-import itertools
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from sptsjax.core import checks
-from sptsjax.offline.rates import Rates, scarcity
-from sptsjax.offline.rewards import RewardShape
-from sptsjax.offline.shadows import Shadows, unshadowed
-from sptsjax.store.schema import ResultSchema
+from sptsjax.core.errors import InputError
+from sptsjax.core.outputs import output
+from sptsjax.core.types import Json, Label, PathLike, PolicyState, Table
+from sptsjax.runtime.source import Sample
+from sptsjax.store.export import Exportable, export
+from sptsjax.store.schema import ResultSchema, axis_names
+from sptsjax.sweeps.sources import SOURCES
+from sptsjax.sweeps.states import FinalStates
 
 
 class Results(Mapping[str, xr.Dataset]):
-    """`results[name]` has a dimension for each swept field, then `run` and the round `t`.
+    """What a sweep found: an xarray Dataset for each named policy.
 
-    regret      cumulative regret
-    error       |mu_hat - mu|_2
-    failed_at   the round at which a run went non-finite; 0 if it did not, -1 if not yet computed
+    `results[name]` has a dimension for each swept field, then `run` and the round `t`. An observer
+    that is an array has further dimensions: those of "probs" are `probs_0` and so on. The curves of
+    a run that failed, or is not yet computed, are NaN. Besides the observers, the variables are:
+
+    - `regret`: cumulative regret.
+    - `error`: |mu_hat - mu|, in the Euclidean norm.
+    - `failed_at`: the round at which a run went non-finite. It is 0 if the run did not, and -1 if
+      the run is not yet computed.
 
     On a log, `t` counts events, and these take the place of `regret` and `error`:
 
-    matched     how many events have counted so far
-    reward      their mean reward; NaN until the first
-    reward_sd   the standard deviation of their rewards
+    - `matched`: how many events have counted so far.
+    - `reward`: their mean reward, which is NaN until the first.
+    - `reward_sd`: the standard deviation of their rewards.
 
-    The curves of a run that failed or is not yet computed are NaN.
+    Example:
+        >>> semi = sx.grid(sx.SemiparametricTS(), v=[0.1, 0.2])
+        >>> results = sx.sweep({"semi": semi}, sx.kim_paik(), runs=16, horizon=100)
+        >>> list(results.summary().columns)
+        ['policy', 'v', 'runs', 'mean', 'se', 'median', 'q25', 'q75']
     """
 
     def __init__(
         self,
         datasets: dict[str, xr.Dataset],
         schema: ResultSchema,
-        provenance: list[dict[str, Any]],
-        shadows: Mapping[str, np.ndarray],
+        provenance: list[Json],
+        side_results: Mapping[str, Table],
+        states: FinalStates,
     ) -> None:
         self._datasets, self.schema, self.provenance = datasets, schema, provenance
-        self.metric = schema.metric
-        self.shadows = shadows  # on a log, what each configuration's shadow replays found, by key
+        self._side_results, self._states = side_results, states
+        self.metric, self.source = schema.metric, SOURCES[schema.source]
+
+    def view(self, datasets: dict[str, xr.Dataset], schema: ResultSchema) -> Self:
+        """Results that hold only these parts of the datasets, which `schema` describes."""
+        return type(self)(datasets, schema, self.provenance, self._side_results, self._states)
 
     def __getitem__(self, name: str) -> xr.Dataset:
         if name not in self._datasets:
@@ -58,23 +74,66 @@ class Results(Mapping[str, xr.Dataset]):
         lines = (f"  {name}: {dict(dataset.sizes)}" for name, dataset in self.items())
         return "\n".join(["Results", *lines])
 
+    def _repr_html_(self) -> str:
+        return output("notebook_html")(self)
+
+    @property
+    def forms(self) -> list[str]:
+        """The forms in which the rounds ran: "scalar" (the fast one), "array" or "replay"."""
+        return sorted({form for command in self.provenance for form in command["forms"]})
+
     def fields(self, name: str) -> list[str]:
         """The fields swept for this policy, the environment's first."""
         return self.schema.policies[name].fields
 
-    def final(self, name: str) -> xr.DataArray:
-        """The metric at the horizon, for each configuration and run."""
-        return self[name][self.metric.name].isel(t=-1, drop=True).astype(float)
+    def curve(self, name: str, variable: str | None = None) -> xr.DataArray:
+        """One number for each configuration, run and recorded round of this policy.
 
-    def summary(self) -> pd.DataFrame:
+        `variable` is the metric by default. One number of an array is named as in "probs[1]".
+        """
+        dataset = self[name]
+        variable, index = self.schema.entry(name, variable or self.metric.name)
+        return dataset[variable].isel(dict(zip(axis_names(variable, len(index)), index)))
+
+    def final(self, name: str, variable: str | None = None) -> xr.DataArray:
+        """The metric, or another curve, at the horizon, for each configuration and run."""
+        return self.curve(name, variable).isel(t=-1, drop=True).astype(float)
+
+    def state(self, name: str, /, run: int, **values: Label) -> PolicyState:
+        """The last state of one run, ready for `act` or `simulate`. It needs `keep_states=True`.
+
+        Args:
+            name: the policy's name.
+            run: the run's number.
+            values: a value for each swept field that has several, as in `v=0.1`.
+        """
+        dataset, entry = self[name], self.schema.policies[name]
+        if not self.schema.states:
+            raise InputError("these results hold no states; sweep with keep_states=True")
+        checks.known_keys(f"the grid of policy {name!r}", values, entry.fields)
+        for field, options in entry.coordinates().items():
+            only = options[0] if len(options) == 1 else None
+            checks.choice(field, values.setdefault(field, only), options)  # type: ignore[arg-type]
+        if checks.integer("run", run) not in self.schema.runs:
+            raise InputError(f"there is no run {run}; these results have {self.schema.runs}")
+        if failed_at := int(dataset["failed_at"].sel(values | {"run": run})):
+            fate = "is not computed" if failed_at < 0 else f"failed in round {failed_at}"
+            raise InputError(f"run {run} of {name!r} {fate} at these values, so it has no state")
+        wanted = [values[field] for field in entry.fields]
+        return self._states.get(next(key for key, at in entry.points if at == wanted), run)
+
+    def summary(self, variable: str | None = None) -> pd.DataFrame:
         """One row for each configuration: statistics of the final metric over its sound runs.
 
-        If any run failed, `failed_runs` says how many each row leaves out.
+        `variable` names another curve to summarise. If any run failed, `failed_runs` says how many
+        each row leaves out.
         """
+        variable = variable or self.metric.name
         frames, failed = [], {name: (x["failed_at"] > 0).sum("run") for name, x in self.items()}
         any_failed = any(counts.any() for counts in failed.values())
         for name in self:
-            finals = pd.DataFrame(self.final(name).to_numpy().reshape(-1, self[name].sizes["run"]))
+            ends = self.final(name, variable).to_numpy()
+            finals = pd.DataFrame(ends.reshape(-1, self[name].sizes["run"]))
             q25, median, q75 = finals.quantile([0.25, 0.5, 0.75], axis=1).to_numpy()
             statistics = {
                 "runs": finals.count(axis=1),
@@ -85,23 +144,21 @@ class Results(Mapping[str, xr.Dataset]):
                 "q25": q25,
                 "q75": q75,
             }
-            if self.schema.on_log:
-                statistics |= self.rates(name).columns(self.schema.settings["uniform_reward"])
+            if variable == self.source.metric.name:
+                statistics |= self.source.columns(self.sample(name))
             frames.append(self._labels(name).assign(**statistics))
         return self._join(frames)
 
-    def rates(self, name: str) -> Rates:
-        """On a log, this policy's runs with their shadows, in the order of `summary()`."""
-        entry, settings = self.schema.policies[name], self.schema.settings
-        absent = unshadowed(settings["rewards"] == "binary", settings["uniform_reward"])
-        found = {tuple(values): self.shadows.get(key, absent) for key, values in entry.points}
-        grid = itertools.product(*entry.coordinates().values())
-        fields, cut = np.array([found.get(values, absent) for values in grid]).T, len(Shadows())
-        return Rates(self[name], Shadows(*fields[:cut]), RewardShape(*fields[cut:]))
+    def sample(self, name: str) -> Sample:
+        """This policy's results, as its source takes them for its own statistics."""
+        found = [
+            self._side_results.get(key or "") for key in self.schema.policies[name].grid_keys()
+        ]
+        return Sample(self[name], found, self.schema.settings)
 
     def scarcity(self) -> str | None:
-        """For a log with too few matches or clicks to rank anything, a sentence that says so."""
-        return scarcity([self.rates(name) for name in self]) if self.schema.on_log else None
+        """A sentence that says so, if there is too little data to rank, as in a short log."""
+        return self.source.scarcity(list(map(self.sample, self)))
 
     def failures(self) -> pd.DataFrame:
         """One row for each run that went non-finite: its configuration, `run` and `failed_at`."""
@@ -115,15 +172,11 @@ class Results(Mapping[str, xr.Dataset]):
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """The median curves with their quartiles; see `sptsjax.plots.curves`."""
-        from sptsjax import plots
+        return output("curves")(self, ax=ax, **options)
 
-        return plots.curves(self, ax=ax, **options)
-
-    def export(self, path: str | Path) -> None:
+    def export(self, path: PathLike) -> None:
         """Write every recorded value to a .csv, .parquet or .nc file."""
-        from sptsjax.store.export import export
-
-        export(self, Path(path))
+        export(Exportable(self, self.schema, self.provenance), path)
 
     def _labels(self, name: str) -> pd.DataFrame:
         axes = {"policy": [name]} | {f: self[name][f].to_numpy() for f in self.fields(name)}

@@ -1,23 +1,25 @@
 """`audit`: the supplement's results, checked along simulated runs."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import jax
+from jax.typing import DTypeLike
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import Label
 from sptsjax.environments.environment import Environment
 from sptsjax.policies.regression import State
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
 from sptsjax.runtime.progress import progress_bar
 from sptsjax.runtime.tasks import precision
-from sptsjax.sweeps.grids import as_grid
-from sptsjax.sweeps.plan import SweepPlan, make_plan
+from sptsjax.sweeps.grids import Grid, as_grid
+from sptsjax.sweeps.plan import Policies, SweepPlan, make_plan
 from sptsjax.theory import bounds, growth, verdicts
-from sptsjax.theory import evidence as scanning
 from sptsjax.theory.assumptions import judge_noise, judge_rest
 from sptsjax.theory.case import Case
+from sptsjax.theory.evidence import Subject, gather
 from sptsjax.theory.findings import Audit
 from sptsjax.theory.statements import Terms
 
@@ -26,13 +28,13 @@ MAX_ROUNDS = 10**11
 
 
 def audit(
-    policies: Any,
-    env: Any,
+    policies: Policies,
+    env: Environment | Grid,
     *,
     runs: int | range,
     horizon: int,
     seed: int = 0,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     delta: float = bounds.DELTA,
     R: float | None = None,
     shrink: float = 1.0,
@@ -42,13 +44,24 @@ def audit(
 ) -> Audit:
     """Check the bounds for each semiparametric TS configuration, on the runs that `sweep` plays.
 
-    delta:      the probability with which the bounds may fail
-    R:          the noise's sub-Gaussian scale; known for the built-in noises
-    shrink:     divide every bound by this, to see the audit fail
-    fit_growth: whether to fit regret's growth in T and in d, which takes a sweep for each d
-    dims:       the values of d for that fit; by default half, once and twice the environment's
+    Args:
+        policies: a name for each policy or grid. Other kinds than `SemiparametricTS` are skipped.
+        env: a simulated environment, or a grid of them.
+        runs: how many, or a range of run numbers.
+        horizon: T, the number of rounds.
+        seed: as in `sweep`.
+        dtype: as in `sweep`.
+        delta: the probability with which the bounds may fail.
+        R: the noise's sub-Gaussian scale. It is known for the built-in noises.
+        shrink: divide every bound by this, to see the audit fail.
+        fit_growth: whether to fit regret's growth in T and in d, which takes a sweep for each d.
+        dims: the values of d for that fit. The default is half, once and twice the environment's.
+        progress: whether to show a bar.
 
-    The other arguments are those of `sweep`.
+    Example:
+        >>> env = sx.kim_paik(dim=2)
+        >>> sx.audit(sx.SemiparametricTS(), env, runs=16, horizon=50, fit_growth=False).passed
+        True
     """
     delta, R = checks.real("delta", delta), None if R is None else checks.real("R", R)
     bounds.l(1, d=1, R=R or 0, delta=delta)  # refuses either if it is out of range
@@ -57,33 +70,35 @@ def audit(
         dims = [checks.integer("each of dims", d, 1, checks.MAX_DIM) for d in _listed(dims)]
     if not isinstance(next(iter(as_grid(env)))[1], Environment):
         raise InputError("the audit needs a simulated environment, where mu is known")
-    study = make_plan(policies, env, runs=runs, horizon=horizon, seed=seed, records=1, dtype=dtype)
-    schema, count = study.schema, len(study.schema.runs)
-    labelled, skipped = _select(study)
-    rounds = _rounds(len(labelled), count, horizon)
+    plan = make_plan(policies, env, runs=runs, horizon=horizon, seed=seed, records=1, dtype=dtype)
+    numbers, dtype = plan.schema.runs, str(plan.schema.settings["dtype"])
+    labelled, skipped = _select(plan)
+    rounds = _rounds(len(labelled), len(numbers), horizon)
 
     groups: dict[int, list[str]] = {}  # the configurations that share an environment
     for key in dict.fromkeys(key for _, key in labelled):
-        groups.setdefault(id(study.components[key][1]), []).append(key)
-    worlds = {group: study.components[keys[0]][1] for group, keys in groups.items()}
+        groups.setdefault(id(plan.configurations[key].world), []).append(key)
+    worlds = {group: plan.configurations[keys[0]].world for group, keys in groups.items()}
     by_dim = {group: growth.resized(world, dims) for group, world in worlds.items() if fit_growth}
 
-    cases: dict[str, Case] = {}
-    with precision(schema.settings["dtype"]), progress_bar(rounds, progress) as advance:
-        for group, keys in groups.items():
-            world = worlds[group]
+    subjects, noises, cases = {}, {}, {}
+    with precision(dtype), progress_bar(rounds, progress) as report:
+        for group, world in worlds.items():
             scale, noise = judge_noise(world.noise, R)
-            for key in keys:
-                policy = study.components[key][0]
+            for key in groups[group]:
+                policy = cast(SemiparametricTS, plan.configurations[key].policy)
                 terms = Terms(int(horizon), world.shape[1], scale, policy.v, delta, shrink)
-                evidence = scanning.scan(policy, world, terms, schema.runs, seed, advance)
-                assumptions = [*judge_rest(policy, world, terms, evidence.extremes), noise]
-                judged = verdicts.judge(evidence, assumptions, terms, count)
-                cases[key] = Case({}, type(policy), count, terms, evidence, assumptions, judged, [])
+                subjects[key], noises[key] = Subject(policy, world, terms), noise
+        for key, evidence in gather(subjects, numbers, seed, dtype, report).items():
+            policy, world, terms = subjects[key]
+            assumptions = [*judge_rest(policy, world, terms, evidence.extremes), noises[key]]
+            judged = verdicts.judge(evidence, assumptions, terms, len(numbers))
+            findings = terms, evidence, assumptions, judged
+            cases[key] = Case({}, type(policy), len(numbers), *findings, [])
 
     options = {"runs": runs, "horizon": horizon, "seed": seed, "dtype": dtype, "progress": progress}
     for group, others in by_dim.items():
-        players = {key: study.components[key][0] for key in groups[group]}
+        players = {key: plan.configurations[key].policy for key in groups[group]}
         terms = cases[groups[group][0]].terms
         for key, fits in growth.measure(players, worlds[group], others, terms, options).items():
             cases[key] = cases[key]._replace(growth=fits)
@@ -91,19 +106,19 @@ def audit(
     return Audit(found, skipped)
 
 
-def _listed(dims: Any) -> list[Any]:
-    values = list(dict.fromkeys(dims)) if hasattr(dims, "__iter__") else [dims]
+def _listed(dims: Sequence[int]) -> list[object]:
+    values: list[object] = list(dict.fromkeys(dims)) if hasattr(dims, "__iter__") else [dims]
     if len(values) == 1:
         raise InputError(f"dims must list at least two values of d, or none, not {dims!r}")
     return values
 
 
-def _select(study: SweepPlan) -> tuple[list[tuple[dict[str, Any], str]], dict[str, str]]:
+def _select(plan: SweepPlan) -> tuple[list[tuple[dict[str, Label], str]], dict[str, str]]:
     """The labels and key of each configuration to audit, and the type of each other policy."""
     labelled, skipped = [], {}
-    for name, (fields, points) in study.schema.policies.items():
+    for name, (fields, points) in plan.schema.policies.items():
         for key, values in points:
-            policy, _ = study.components[key]
+            policy = plan.configurations[key].policy
             if isinstance(policy, SemiparametricTS) and _keeps_regression(policy):
                 labelled.append(({"policy": name} | dict(zip(fields, values)), key))
             else:

@@ -6,7 +6,8 @@ v the exploration parameter, and delta the probability with which a bound may fa
 
 import math
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,25 +15,31 @@ from numpy.typing import ArrayLike
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
 
+Floats: TypeAlias = Any  # a number or an array of them, as the arguments broadcast
+
 DELTA = 0.05
 
 p = 1 / (4 * math.e * math.sqrt(2 * math.pi))
 """The least probability, at the theory's v, that mu_tilde overrates the best arm."""
 
 
-def l(t: ArrayLike, *, d: ArrayLike, R: ArrayLike, delta: ArrayLike = DELTA) -> Any:  # noqa: E743
+def l(t: ArrayLike, *, d: ArrayLike, R: ArrayLike, delta: ArrayLike = DELTA) -> Floats:  # noqa: E743
     """(2R + 6) sqrt(d log(6 t^3 / delta)) + 1: how many widths mu_hat may be off in round t."""
-    t, d, R, delta = _checked(t=t, d=d, R=R, delta=delta)
-    return (2 * R + 6) * np.sqrt(d * (np.log(6 / delta) + 3 * np.log(t))) + 1
+    return radius(np, *_checked(t=t, d=d, R=R, delta=delta))
 
 
-def m(T: ArrayLike, *, d: ArrayLike, v: ArrayLike) -> Any:
+def radius(xp: ModuleType, t: Floats, d: Floats, R: Floats, delta: Floats) -> Floats:
+    """`l` with no checks, in NumPy or in JAX."""
+    return (2 * R + 6) * xp.sqrt(d * (xp.log(6 / delta) + 3 * xp.log(t))) + 1
+
+
+def m(T: ArrayLike, *, d: ArrayLike, v: ArrayLike) -> Floats:
     """v sqrt(4 d log(T d)): how many widths mu_tilde may be from mu_hat."""
     T, d, v = _checked(T=T, d=d, v=v)
     return v * np.sqrt(4 * d * np.log(T * d))
 
 
-def theory_v(T: ArrayLike, *, d: ArrayLike, R: ArrayLike, delta: ArrayLike = DELTA) -> Any:
+def theory_v(T: ArrayLike, *, d: ArrayLike, R: ArrayLike, delta: ArrayLike = DELTA) -> Floats:
     """l(T) / sqrt(2): the least v for which the regret bound is proved."""
     return l(*_checked(T=T), d=d, R=R, delta=delta) / math.sqrt(2)
 
@@ -44,13 +51,13 @@ def g(
     R: ArrayLike,
     v: ArrayLike | None = None,
     delta: ArrayLike = DELTA,
-) -> Any:
+) -> Floats:
     """l(T) + m(T). By default, v is the theory's."""
     v = theory_v(T, d=d, R=R, delta=delta) if v is None else v
     return m(T, d=d, v=v) + l(T, d=d, R=R, delta=delta)
 
 
-def width_bound(T: ArrayLike, *, d: ArrayLike) -> Any:
+def width_bound(T: ArrayLike, *, d: ArrayLike) -> Floats:
     """sqrt(2 d T log(1 + T/d)): the most that the played arms' widths can add up to."""
     T, d = _checked(T=T, d=d)
     return np.sqrt(2 * d * T * np.log1p(T / d))
@@ -63,7 +70,7 @@ def regret_bound(
     R: ArrayLike,
     v: ArrayLike | None = None,
     delta: ArrayLike = DELTA,
-) -> Any:
+) -> Floats:
     """(g / p) (5 sqrt(2 d T log(1 + T/d)) + 3 / T + 9 sqrt(2 T log(2 / delta))).
 
     By default, v is the theory's. For a smaller v this is a number, but no longer a theorem.
@@ -99,7 +106,7 @@ _RANGES: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
 }
 
 
-def _checked(**arguments: Any) -> list[Any]:
+def _checked(**arguments: ArrayLike) -> list[Floats]:
     arrays = []
     for name, value in arguments.items():
         wanted, is_valid = _RANGES[name]

@@ -1,49 +1,42 @@
-"""The audit's own loop over `round.play`: blocks of runs, chunks of rounds, and flat memory.
+"""The audit's evidence: what its observers recorded, added up over the runs.
 
-Nothing is kept of a single round. Rounds are tallied in windows that grow geometrically.
+Rounds are tallied in windows that grow geometrically, and a window's end is a recorded round.
 """
 
-import functools
+import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from sptsjax.core import lapack
-from sptsjax.core.numerics import compensated_add
+from sptsjax.core.types import Table
 from sptsjax.environments.environment import Environment
-from sptsjax.policies import factor, regression
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
-from sptsjax.rounds import play as one
-from sptsjax.runtime.tasks import even_size, pieces
-from sptsjax.theory.statements import STATEMENTS, Limits, Terms, compare, limits_at, view_arms
+from sptsjax.runtime.loop import HostLoop
+from sptsjax.runtime.source import Configuration, RunOptions
+from sptsjax.runtime.tasks import Task
+from sptsjax.simulation.simulator import Simulator
+from sptsjax.theory.observers import audit_observers
+from sptsjax.theory.statements import STATEMENTS, Terms, closeness, final_bounds, limits_of
 
 WINDOWS = 48
-ROUNDS_PER_CALL = 256
-MOST_RUNS_PER_BLOCK = 256
-NUMBERS_PER_BLOCK = 2**20
+
+
+class Subject(NamedTuple):
+    """A configuration to audit."""
+
+    policy: SemiparametricTS
+    env: Environment
+    terms: Terms
 
 
 class Extremes(NamedTuple):
     """The largest |b_i|, |b_i - b_bar|, |mu| and |nu| that were met."""
 
-    context: Any
-    centred: Any
-    mu: Any
-    nu: Any
-
-
-class Tally(NamedTuple):
-    """One run's window, with an entry for each statement."""
-
-    checks: Any
-    violations: Any
-    total: Any  # of what was observed in the latest chunk
-    observed: Any  # the last two describe the check that came closest to its bound
-    bound: Any
+    context: float
+    centred: float
+    mu: float
+    nu: float
 
 
 class Evidence(NamedTuple):
@@ -53,17 +46,11 @@ class Evidence(NamedTuple):
     violations: np.ndarray
     violating_runs: np.ndarray
     mean: np.ndarray
-    observed: np.ndarray
+    observed: np.ndarray  # this and the next describe the check that came closest to its bound
     bound: np.ndarray
     extremes: Extremes
     failed_runs: int
     first_failure: tuple[int, int] | None  # a run and its round
-
-
-class _Lane(NamedTuple):
-    run: one.Run
-    widths: tuple[Array, Array]  # the sum of s_a, and what rounding has kept out of it
-    extremes: Extremes
 
 
 def window_ends(horizon: int) -> np.ndarray:
@@ -75,128 +62,76 @@ def windows(horizon: int) -> list[range]:
     return [range(before + 1, end + 1) for before, end in zip([0, *ends], ends)]
 
 
-def scan(
-    policy: SemiparametricTS,
-    env: Environment,
-    terms: Terms,
-    runs: range,
-    seed: int,
-    advance: Callable[[int], None],
-) -> Evidence:
+def gather(
+    subjects: dict[str, Subject], runs: range, seed: int, dtype: str, report: Callable[[int], None]
+) -> dict[str, Evidence]:
     """Play the runs of a sweep with this seed, and check every statement in every round."""
-    spans = windows(terms.T)
-    shape = len(spans), len(STATEMENTS)
-    checks, violations, violating_runs = np.zeros((3, *shape), np.int64)
-    total, tightest = np.zeros(shape), np.zeros((2, *shape))
-    extremes, failed_runs, first_failure = np.zeros(len(Extremes._fields)), 0, None
+    ends = window_ends(next(iter(subjects.values())).terms.T)
+    starts = np.resize(ends + 1, WINDOWS).astype(np.int32)  # so any horizon shares a program
+    configurations = {
+        key: Configuration(policy, env, audit_observers(limits_of(terms), starts))
+        for key, (policy, env, terms) in subjects.items()
+    }
+    simulator = Simulator(configurations, RunOptions(ends, seed, dtype))
+    totals = {key: _Totals(subject.terms) for key, subject in subjects.items()}
 
-    arms, dim = env.shape
-    most = min(MOST_RUNS_PER_BLOCK, max(1, NUMBERS_PER_BLOCK // ((arms + dim) * dim)))
-    size = even_size(len(runs), most)
-    for block in pieces(runs, size):
-        # The last block is padded with further runs, which are played and not counted.
-        keys = jax.vmap(functools.partial(one.run_key, seed))(block.start + jnp.arange(size))
-        lanes = _start(policy, env, keys)
-        for index, window in enumerate(spans):
-            tally = Tally(*np.zeros((2, size, shape[1]), np.int32), *np.zeros((3, size, shape[1])))
-            for chunk in pieces(window, ROUNDS_PER_CALL):
-                limits = limits_at(chunk.start + np.arange(ROUNDS_PER_CALL), terms)
-                span = chunk.start, len(chunk), window[-1]
-                lanes, tally = jax.device_get(_play(policy, env, keys, lanes, tally, limits, span))
-                total[index] += tally.total[: len(block)].sum(0, float)
-                tally = tally._replace(total=0 * tally.total)  # a long float32 sum would stall
-                advance(len(block) * len(chunk))
-            tally = Tally(*(x[: len(block)] for x in tally))
-            checks[index] += tally.checks.sum(0)
-            violations[index] += tally.violations.sum(0)
-            violating_runs[index] += (tally.violations > 0).sum(0)
-            pairs = np.concatenate([tightest[:, index, None], [tally.observed, tally.bound]], 1)
-            closest = np.asarray(_closeness(np, *pairs)).argmax(0)
-            tightest[:, index] = pairs[:, closest, np.arange(shape[1])]
+    def keep(task: Task, table: Table, form: str) -> None:
+        for index, key in enumerate(task.configurations):
+            totals[key].add(task.runs, {name: x[index] for name, x in table.items()})
 
-        extremes = np.maximum(extremes, np.array(lanes.extremes)[:, : len(block)].max(1))
-        (failed,) = np.nonzero(lanes.run.failed_at[: len(block)])
-        failed_runs += len(failed)
-        if len(failed) and not first_failure:
-            first_failure = block[failed[0]], int(lanes.run.failed_at[failed[0]])
-
-    mean, observed, bound = np.where(checks > 0, [total / checks.clip(1), *tightest], np.nan)
-    counts = checks, violations, violating_runs
-    largest = Extremes(*extremes.tolist())
-    return Evidence(*counts, mean, observed, bound, largest, failed_runs, first_failure)
+    tasks = simulator.plan({key: [runs] for key in subjects}, simulator.workers)
+    HostLoop(simulator).run(tasks, keep, report)
+    return {key: total.evidence() for key, total in totals.items()}
 
 
-def _closeness(xp: Any, observed: Any, bound: Any) -> Any:
-    """observed / bound. The empty tally, (0, 0), is below any check."""
-    is_positive = bound > 0
-    ratio = observed / xp.where(is_positive, bound, 1)
-    return xp.where(is_positive, ratio, xp.where(observed > 0, xp.inf, -1))
+class _Totals:
+    """Runs are added as they finish, so memory does not grow with their number."""
 
+    def __init__(self, terms: Terms) -> None:
+        self.ends = window_ends(terms.T)
+        self.final_bounds = final_bounds(self.ends, terms)
+        shape = len(self.ends), len(STATEMENTS)
+        self.counts = np.zeros((3, *shape), np.int64)  # checks, violations and violating runs
+        self.sums, self.closest = np.zeros(shape), np.zeros((2, *shape))
+        self.extremes = np.zeros(len(Extremes._fields))
+        self.failed_runs = 0
+        self.first_failures: list[tuple[int, int]] = []
+        self._adding = threading.Lock()
 
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(None, None, 0))
-def _start(policy: SemiparametricTS, env: Environment, key: Array) -> _Lane:
-    zero = jnp.zeros(())
-    return _Lane(one.start(policy, env), (zero, zero), Extremes(zero, zero, zero, zero))
+    def add(self, runs: range, table: Table) -> None:
+        failures = np.stack([table["failed_at"], table["unsound"][:, -1]])
+        failed_at = np.where(failures > 0, failures, np.inf).min(0)
+        checks, violations, sums, *closest = self._by_window(table, failed_at)
+        (failed,) = np.nonzero(np.isfinite(failed_at))
+        with self._adding:
+            self.counts += [checks.sum(0), violations.sum(0), (violations > 0).sum(0)]
+            self.sums += sums.sum(0)
+            pairs = np.concatenate([self.closest[:, None], closest], axis=1)
+            nearest = closeness(np, *pairs).argmax(0)
+            self.closest = np.take_along_axis(pairs, nearest[None, None], axis=1)[:, 0]
+            self.extremes = np.maximum(self.extremes, table["extremes"][:, -1].max(0))
+            self.failed_runs += len(failed)
+            self.first_failures += [(runs[row], int(failed_at[row])) for row in failed[:1]]
 
+    def _by_window(self, table: Table, failed_at: np.ndarray) -> list[np.ndarray]:
+        """Checks, violations, sums and the closest check's sides: (runs, windows, statements)."""
+        counts = np.diff(table["counts"], axis=1, prepend=0)
+        sums = np.diff(table["sums"].astype(float), axis=1, prepend=0)
+        of_rounds = *np.moveaxis(counts, 2, 0), sums, *np.moveaxis(table["closest"], 2, 0)
 
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(None, None, 0, 0, 0, None, None))
-@jax.default_matmul_precision("highest")
-@lapack.guarded
-def _play(
-    policy: SemiparametricTS,
-    env: Environment,
-    key: Array,
-    lane: _Lane,
-    tally: Tally,
-    limits: Limits,
-    span: tuple[int, int, int],
-) -> tuple[_Lane, Tally]:
-    first, count, window_end = span
-    world = one.make_world(env, key)
-    # No policy is given the key of round 0, so the audit's own draws leave the run as it is.
-    own_key = jax.random.fold_in(world.keys[-1], 0)
-    is_final = np.array([statement.is_final for statement in STATEMENTS])
+        # The statements about a horizon are checked once, as if the window's end were it.
+        observed = np.stack([table["widths"], table["regret"]], axis=-1)
+        applies = np.broadcast_to((self.ends < failed_at[:, None])[..., None], observed.shape)
+        observed, bound = np.where(applies, observed, 0), np.where(applies, self.final_bounds, 0)
+        of_ends = applies, observed > bound, observed, observed, bound
+        return [np.concatenate(parts, axis=-1) for parts in zip(of_rounds, of_ends)]
 
-    def step(index: Array, carry: tuple[_Lane, Tally]) -> tuple[_Lane, Tally]:
-        (before, widths, extremes), tally = carry
-        t, state = (first + index).astype(jnp.int32), before.state
-        run, (contexts, available), decision = one.play(policy, env, world, before, t)
-        arms = view_arms(state, contexts, available, decision.probs, world.mu)
-        widths = compensated_add(*widths, arms.widths[run.arm])
-
-        z = jax.random.normal(jax.random.fold_in(own_key, t), world.mu.shape, jnp.float32)
-        jitter = factor.solve(
-            regression.factor_of(state)._replace(theta=jnp.zeros_like(state.y)), policy.v * z
+    def evidence(self) -> Evidence:
+        checks, violations, violating_runs = self.counts
+        sides = np.where(checks > 0, [self.sums / checks.clip(1), *self.closest], np.nan)
+        mean, observed, bound = sides
+        failures = self.failed_runs, min(self.first_failures, default=None)
+        extremes = Extremes(*self.extremes.tolist())
+        return Evidence(
+            checks, violations, violating_runs, mean, observed, bound, extremes, *failures
         )
-        error = jnp.asarray(policy.estimate(state)) - world.mu
-        now = Limits(*(limit[index] for limit in limits))
-        observed, bound, applies = compare(arms, error, jitter, widths[0], run.regret, now)
-
-        is_sound = (run.failed_at == 0) & jnp.isfinite(observed).all()
-        run = run._replace(failed_at=jnp.where(is_sound | (run.failed_at > 0), run.failed_at, t))
-        applies &= is_sound & (~is_final | (t == window_end))
-        lengths = jnp.linalg.norm(contexts, axis=1), jnp.linalg.norm(arms.centred, axis=1)
-        met = (
-            jnp.where(available, lengths[0], 0).max(),
-            lengths[1].max(),
-            jnp.linalg.norm(world.mu),
-            jnp.abs(run.nu),
-        )
-        extremes = Extremes(*map(jnp.fmax, extremes, met))
-        return _Lane(run, widths, extremes), _count(tally, observed, bound, applies)
-
-    return lax.fori_loop(0, count, step, (lane, tally))
-
-
-def _count(tally: Tally, observed: Array, bound: Array, applies: Array) -> Tally:
-    so_far = _closeness(jnp, tally.observed, tally.bound)
-    is_closer = applies & (_closeness(jnp, observed, bound) > so_far)
-    return Tally(
-        tally.checks + applies,
-        tally.violations + (applies & (observed > bound)),
-        tally.total + jnp.where(applies, observed, 0),
-        jnp.where(is_closer, observed, tally.observed),
-        jnp.where(is_closer, bound, tally.bound),
-    )

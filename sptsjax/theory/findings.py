@@ -11,7 +11,8 @@ import pandas as pd
 
 from sptsjax.core import checks
 from sptsjax.core.files import write_atomically
-from sptsjax.store.export import write_csv
+from sptsjax.core.outputs import output
+from sptsjax.core.tables import write_csv
 from sptsjax.theory import wording
 from sptsjax.theory.case import Case
 from sptsjax.theory.evidence import window_ends
@@ -76,9 +77,7 @@ class Audit:
 
     def plot(self, configuration: int = 1) -> Any:
         """A matplotlib Figure of bound against observation. Configurations count from 1."""
-        from sptsjax.plots.audit import draw
-
-        return draw(
+        return output("audit_figure")(
             self.cases[checks.integer("configuration", configuration, 1, len(self.cases)) - 1]
         )
 

@@ -1,14 +1,20 @@
 """The supplement's six results, each as "observed <= bound" in one round of one run."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from sptsjax.policies import regression
+from sptsjax.policies import factor, regression
+from sptsjax.rounds.step import Step
 from sptsjax.theory import bounds
+
+Numbers = TypeVar("Numbers", np.ndarray, Array)
 
 
 class Terms(NamedTuple):
@@ -26,7 +32,7 @@ class Statement(NamedTuple):
     name: str
     claim: str
     needs: tuple[str, ...]  # assumptions, by name
-    chance: Callable[[np.ndarray, Terms], Any]  # with which it may fail in each of these rounds
+    chance: Callable[[np.ndarray, Terms], ArrayLike]  # that it fails, in each of these rounds
     is_final: bool = False  # it speaks of the horizon, not of every round
 
 
@@ -75,81 +81,90 @@ STATEMENTS = (
 )
 
 
+EVERY_ROUND = sum(not statement.is_final for statement in STATEMENTS)  # these come first
+
+
 class Limits(NamedTuple):
-    """The public bounds at one round, so that what is audited is what users call."""
+    """What the bounds of single rounds depend on, from the same functions that users call."""
 
-    l: Any  # noqa: E741
-    m: Any
-    g: Any
-    rare: Any  # 1 / T^2
-    widths: Any
-    regret: Any
-    shrink: Any
+    R: float
+    delta: float
+    m: float
+    g: float
+    rare: float  # 1 / T^2
+    shrink: float
 
 
-def limits_at(rounds: np.ndarray, terms: Terms) -> Limits:
-    """An array for each limit, with an entry for each of `rounds`."""
+def limits_of(terms: Terms) -> Limits:
     T, d, R, v, delta, shrink = terms
-    limits = Limits(
-        l=bounds.l(rounds, d=d, R=R, delta=delta),
-        m=bounds.m(T, d=d, v=v),
-        g=bounds.g(T, d=d, R=R, v=v, delta=delta),
-        rare=1 / T**2,
-        widths=bounds.width_bound(rounds, d=d),
-        regret=bounds.regret_bound(rounds, d=d, R=R, v=v, delta=delta),
-        shrink=shrink,
-    )
-    return Limits(*np.broadcast_arrays(*limits))
+    m, g = bounds.m(T, d=d, v=v), bounds.g(T, d=d, R=R, v=v, delta=delta)
+    return Limits(*map(float, (R, delta, m, g, 1 / T**2, shrink)))
+
+
+def final_bounds(horizons: np.ndarray, terms: Terms) -> np.ndarray:
+    """(horizons, 2): the bounds on the sum of the played arms' widths, and on regret."""
+    _, d, R, v, delta, shrink = terms
+    regret = bounds.regret_bound(horizons, d=d, R=R, v=v, delta=delta)
+    return np.stack([bounds.width_bound(horizons, d=d), regret], axis=1) / shrink
 
 
 class Arms(NamedTuple):
     """A round as the proofs see it, before the reward. A masked arm's entries are all zero."""
 
-    probs: Array
     centred: Array  # b_i - b_bar
     widths: Array  # s_i
     gaps: Array  # the best mean, less this arm's
 
 
-def view_arms(
-    state: regression.State, contexts: Array, available: Array, probs: Array, mu: Array
-) -> Arms:
-    contexts = jnp.where(available[:, None], contexts, 0)
+@jax.jit
+def view_arms(step: Step) -> Arms:
+    available, probs = step.available, step.decision.probs
+    contexts = jnp.where(available[:, None], step.contexts, 0)
     # Measured from the origin, an almost certain arm's b_i - b_bar would be all rounding error.
     offsets = contexts - contexts[probs.argmax()]
     centred = jnp.where(available[:, None], offsets - probs @ offsets, 0)
-    _, white = regression.whiten(state, centred)
-    means = jnp.where(available, contexts @ mu, -jnp.inf)
-    gaps = jnp.where(available, means.max() - means, 0)
-    return Arms(probs, centred, jnp.linalg.norm(white, axis=1), gaps)
+    _, white = regression.whiten(step.previous_state, centred)
+    gaps = jnp.where(available, step.means.max() - step.means, 0)
+    return Arms(centred, jnp.linalg.norm(white, axis=1), gaps)
 
 
-def compare(
-    arms: Arms, error: Array, jitter: Array, widths: Array, regret: Array, limits: Limits
-) -> tuple[Array, Array, Array]:
-    """For each of `STATEMENTS`: what is observed, its bound, and whether its premise holds.
+class Checks(NamedTuple):
+    """The first three have an entry for each statement that speaks of every round."""
 
-    `error` is mu_hat - mu and `jitter` is mu_tilde - mu_hat. `widths` and `regret` are the sums
-    so far.
-    """
+    observed: Array
+    bound: Array
+    applies: Array  # whether its premise holds
+    is_sound: Array
+
+
+@jax.jit
+def check_round(step: Step, limits: Limits) -> Checks:
+    arms, probs, state, p = view_arms(step), step.decision.probs, step.previous_state, bounds.p
 
     def in_widths(vector: Array) -> Array:
         # An arm that is sure to be played is b_bar itself, and both sides are zero.
         return jnp.where(arms.widths == 0, 0, jnp.abs(arms.centred @ vector) / arms.widths).max()
 
-    probs, p = arms.probs, bounds.p
-    is_accurate = in_widths(error) <= limits.l
-    saturated = arms.gaps > limits.g * arms.widths
-    observed, bound, applies = zip(
-        (in_widths(error), limits.l, True),
+    z = jax.random.normal(step.key, step.mu.shape, jnp.float32)
+    about_zero = regression.factor_of(state)._replace(theta=jnp.zeros_like(state.y))
+    jitter = factor.solve(about_zero, step.policy.v * z)  # type: ignore[attr-defined]
+    error = in_widths(jnp.asarray(step.policy.estimate(state)) - step.mu)
+    radius = bounds.radius(jnp, step.t.astype(float), len(step.mu), limits.R, limits.delta)
+    is_accurate, saturated = error <= radius, arms.gaps > limits.g * arms.widths
+    allowed_regret = limits.g / p * (5 * probs @ arms.widths + 3 * limits.rare)
+    statements = (
+        (error, radius, True),
         (in_widths(jitter), limits.m, True),
         (probs @ saturated, (probs @ ~saturated + limits.rare) / p, is_accurate),
-        (
-            probs @ arms.gaps,
-            limits.g / p * (5 * probs @ arms.widths + 3 * limits.rare),
-            is_accurate,
-        ),
-        (widths, limits.widths, True),
-        (regret, limits.regret, True),
+        (probs @ arms.gaps, allowed_regret, is_accurate),
     )
-    return jnp.array(observed), jnp.array(bound) / limits.shrink, jnp.array(applies)
+    observed, bound, applies = map(jnp.array, zip(*statements))
+    is_sound = jnp.isfinite(observed).all() & jnp.isfinite(step.reward + step.loss + step.nu)
+    return Checks(observed, bound / limits.shrink, applies & is_sound, is_sound)
+
+
+def closeness(xp: ModuleType, observed: Numbers, bound: Numbers) -> Numbers:
+    """observed / bound, in NumPy or in JAX. The pair (0, 0), for no check, is below any other."""
+    is_positive = bound > 0
+    ratio = observed / xp.where(is_positive, bound, 1)
+    return xp.where(is_positive, ratio, xp.where(observed > 0, xp.inf, -1))

@@ -33,8 +33,8 @@ def compare(
         gaps = (finals[name] - finals[reference]).dropna()
         gap, margin = gaps.mean(), stdtrit(len(gaps) - 1, 1 - tail) * gaps.sem()
         low, high = gap - margin, gap + margin
-        if bands and len(gaps):
-            pairs = zip(bands(name, tail), bands(reference, tail))
+        if bands and len(gaps) and (own := bands(name, tail)):
+            pairs = zip(own, bands(reference, tail))
             low, high = span(x.minus(y) for x, y in pairs) if name != reference else (0, 0)
             low, high = np.minimum(low, gap), np.maximum(high, gap)  # a failed run has no pair
         row: dict[str, Any] = {"difference": gap, "difference_low": low, "difference_high": high}

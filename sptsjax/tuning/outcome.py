@@ -10,8 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from sptsjax.core import checks
+from sptsjax.core.outputs import output
+from sptsjax.core.tables import write_csv
+from sptsjax.core.types import Json, PathLike
 from sptsjax.offline.bands import Band
-from sptsjax.store.export import write_csv
 from sptsjax.sweeps.api import load
 from sptsjax.sweeps.grids import Labels
 from sptsjax.sweeps.results import Results
@@ -51,7 +53,7 @@ class Tuning:
         return cls(search, some_runs(results, runs[1::2]), choose(search, [len(runs[::2])]))
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self:
+    def load(cls, folder: PathLike) -> Self:
         """The tuning of a stored sweep, whether `tune` or `sweep` made it, finished or not."""
         results = load(folder)
         if (plan := plan_of(results)) and plan["elsewhere"]:
@@ -59,7 +61,7 @@ class Tuning:
         return cls.split(results)
 
     @classmethod
-    def planned(cls, search: Results, results: Results, plan: dict[str, Any]) -> Self:
+    def planned(cls, search: Results, results: Results, plan: Json) -> Self:
         """The outcome of the search that `plan` describes."""
         used = plan["stages"][-1]
         if "grids" in plan:  # a store also keeps what earlier commands tried
@@ -103,14 +105,14 @@ class Tuning:
         for world in self.environments():
             here = [i for i, choice in enumerate(self.choices) if choice.environment == world]
             choices = [self.choices[i] for i in here]
-            ends = {c.policy: self.fresh(c).isel(t=-1) for c in choices}
-            finals = pd.DataFrame({n: x[metric.name].to_numpy() for n, x in ends.items()})
+            final = {c.policy: self.results.final(c.policy).sel(c.labels) for c in choices}
+            finals = pd.DataFrame({name: x.to_numpy() for name, x in final.items()})
             finals = finals.astype(float).reindex(columns=list(self.results))
             table = summary.iloc[here].assign(
                 at_edge=[", ".join(edges(self.search, choice)) for choice in choices],
-                failed_runs=[int((x["failed_at"] > 0).sum()) for x in ends.values()],
+                failed_runs=[int((self.fresh(c)["failed_at"] > 0).sum()) for c in choices],
             )
-            bands = functools.partial(self._bands, choices) if self.results.schema.on_log else None
+            bands = functools.partial(self._bands, choices)
             compared = compare(finals, metric.lower_is_better, against, bands)
             frames.append(table.join(compared, on="policy").sort_values("place", kind="stable"))
         table = pd.concat(frames, ignore_index=True)
@@ -133,16 +135,13 @@ class Tuning:
     def cautions(self) -> list[str]:
         """What a reader of the ranking must know, in sentences."""
         found = [f"{scarcity}."] if (scarcity := self.results.scarcity()) else []
-        if self.results.schema.on_log and not self.results.shadows:
-            found.append(
-                "These results have no shadow replays, so their intervals leave out how much a "
-                "policy's learning varies from log to log. Run the sweep again."
-            )
+        source = self.results.source
+        found += source.cautions(list(map(self.results.sample, self.results)), self.results.metric)
         plan, expected = plan_of(self.results), [self.fresh(choice) for choice in self.choices]
         if plan and plan["elsewhere"]:
             if scarcity := self.search.scarcity():
                 found.append(f"On the log that they were tuned on, {scarcity}.")
-        elif self.results.schema.on_log and has_rivals(self.search):
+        elif source.shared_luck and has_rivals(self.search):
             found.append(
                 "The fresh runs replay the events that chose the settings, which flatters them. "
                 "Tune on other files."
@@ -163,21 +162,23 @@ class Tuning:
 
     def plot(self, ax: Any = None, **options: Any) -> Any:
         """The chosen configurations' curves; see `sptsjax.plots.curves`."""
-        from sptsjax import plots
+        return output("curves")(self, ax=ax, **options)
 
-        return plots.curves(self, ax=ax, **options)
-
-    def write(self, folder: str | Path) -> None:
+    def write(self, folder: PathLike) -> None:
         """Write ranking.csv and summary.csv."""
         Path(folder).mkdir(parents=True, exist_ok=True)
         write_csv(self.ranking(), Path(folder, "ranking.csv"))
         write_csv(self.summary(), Path(folder, "summary.csv"))
 
     def _bands(self, choices: list[Choice], name: str, tail: float) -> list[Band]:
-        """On a log, the intervals of the reward of the policy's choice."""
+        """The intervals of the policy's choice, if the source has any of its own."""
+        source = self.results.source
+        if self.results.metric.name != source.metric.name:
+            return []
         labels = next(choice.labels for choice in choices if choice.policy == name)
         row = points(self.results, name, self.results.fields(name)).index(labels)
-        return [Band(*np.array(band)[:, row]) for band in self.results.rates(name).bands(tail)]
+        bands = source.bands(self.results.sample(name), tail)
+        return [Band(*np.array(band)[:, row]) for band in bands]
 
     def _rows(self, results: Results) -> list[int]:
         """Where each choice is in `results.summary()`."""

@@ -3,17 +3,20 @@
 import contextlib
 import functools
 from pathlib import Path
-from typing import Any
+
+from jax.typing import DTypeLike
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
-from sptsjax.logs.log import Log
+from sptsjax.core.types import Json, Label, PathLike
+from sptsjax.rounds.observers import Observe
 from sptsjax.store.schema import Entry
 from sptsjax.sweeps.api import warn_of_failures
 from sptsjax.sweeps.execution import Execution
 from sptsjax.sweeps.grids import Labels, as_grid
-from sptsjax.sweeps.plan import make_plan
+from sptsjax.sweeps.plan import Policies, Worlds, make_plan
 from sptsjax.sweeps.resources import check_fits
+from sptsjax.sweeps.sources import source_of
 from sptsjax.tuning.outcome import SEARCH_FOLDER, Tuning
 from sptsjax.tuning.selection import choose, points, stages
 
@@ -21,32 +24,45 @@ MOST_TUNING_RUNS = 256  # by default
 
 
 def tune(
-    policies: Any,
-    env: Any,
+    policies: Policies,
+    env: Worlds,
     *,
     runs: int,
     horizon: int | None = None,
     tuning_runs: int | None = None,
     halving: bool = False,
-    tune_on: Any = None,
+    tune_on: Worlds | None = None,
     seed: int = 0,
     records: int = 200,
-    dtype: Any = None,
-    store: str | Path | None = None,
+    dtype: DTypeLike | None = None,
+    observe: Observe = None,
+    keep_states: bool = False,
+    metric: str | None = None,
+    maximize: bool | None = None,
+    store: PathLike | None = None,
     progress: bool | None = None,
     distributed: bool = False,
     spec: str | None = None,
 ) -> Tuning:
     """Choose each policy's best settings by their mean, and evaluate them on fresh runs.
 
-    A swept environment gets a choice for each of its points. The other arguments are `sweep`'s.
+    A swept environment gets a choice for each of its points. What is best is the lowest final
+    regret, or on a log the highest reward, unless `metric` names another curve. The arguments that
+    are not listed here are those of `sweep`.
 
-    runs:        how many fresh runs each choice gets; they are numbered after the tuning runs
-    tuning_runs: how many runs to choose on; by default as many as `runs`, up to 256
-    halving:     give the whole grid a few runs, and four times as many to its best quarter, and
-                 so on up to `tuning_runs`
-    tune_on:     another environment or log to choose on, such as the first day of a log
-    spec:        the text of the spec, for the store's provenance
+    Args:
+        runs: how many fresh runs each choice gets. They are numbered after the tuning runs.
+        tuning_runs: how many runs to choose on. The default is as many as `runs`, up to 256.
+        halving: give the whole grid a few runs, then four times as many to its best quarter, and
+            so on up to `tuning_runs`.
+        tune_on: another environment or log to choose on, such as the first day of a log.
+        spec: the text of the spec, for the store's provenance.
+
+    Example:
+        >>> semi = sx.grid(sx.SemiparametricTS(), v=[0.1, 100.0])
+        >>> tuning = sx.tune({"semi": semi}, sx.kim_paik(), runs=16, horizon=100)
+        >>> tuning.choices[0].settings
+        {'v': 0.1}
     """
     runs = checks.integer("runs", runs, 1, checks.MAX_RUNS)
     used = default_tuning_runs(runs) if tuning_runs is None else tuning_runs
@@ -55,31 +71,25 @@ def tune(
     elsewhere = tune_on is not None
     if elsewhere and as_grid(tune_on).axes not in ({}, as_grid(env).axes):
         raise InputError("tune_on must be one environment or log, or be swept just as env is")
-    if isinstance(env, Log) and isinstance(tune_on, Log):
-        env.refuse_overlap(tune_on)
-        if env.describe() == tune_on.describe():
-            raise InputError("the log to tune on has the same events as the log to report on")
+    if elsewhere:
+        source_of(next(iter(as_grid(env)))[1]).check_apart(env, tune_on)
     counts = stages(used, halving)
-    plan: dict[str, Any] = {"stages": counts, "runs": runs, "elsewhere": elsewhere}
+    plan: Json = {"stages": counts, "runs": runs, "elsewhere": elsewhere}
 
-    def execution(source: Any, numbers: range, folder: str | Path | None) -> Execution:
-        shared: dict[str, Any] = {"horizon": horizon, "seed": seed, "records": records}
-        study = make_plan(policies, source, runs=numbers, dtype=dtype, **shared)
-        return Execution(
-            study,
-            folder,
-            progress=progress,
-            distributed=distributed,
-            spec=spec,
-            grids=(policies, source),
-        )
+    options: Json = {"horizon": horizon, "seed": seed, "records": records, "dtype": dtype}
+    options |= {"observe": observe, "keep_states": keep_states}
+    options |= {"metric": metric, "maximize": maximize}
+
+    def execution(worlds: Worlds, numbers: range, folder: PathLike | None) -> Execution:
+        planned = make_plan(policies, worlds, runs=numbers, **options)
+        return Execution(planned, folder, progress=progress, distributed=distributed, spec=spec)
 
     evaluation = search = execution(env, range(used if elsewhere else 0, used + runs), store)
     evaluation.provenance["tuning"] = plan
-    if elsewhere:
+    if tune_on is not None:
         folder = None if store is None else Path(store, SEARCH_FOLDER)
         search = execution(tune_on, range(used), folder)
-        check_fits(search.study, folder)
+        check_fits(search.plan.needs(), folder)
     # This can refuse either store, and so comes before the other is touched.
     plan["grids"] = [_grids(search, spec), _grids(evaluation, spec)]
 
@@ -97,9 +107,9 @@ def default_tuning_runs(runs: int) -> int:
     return min(runs, MOST_TUNING_RUNS)
 
 
-def _grids(execution: Execution, spec: str | None) -> dict[str, dict[str, list[Any]]]:
-    """Each policy's values in this study, labelled as the store will label them."""
-    asked, store, grids = execution.study.schema, execution.store, {}
+def _grids(execution: Execution, spec: str | None) -> dict[str, dict[str, list[Label]]]:
+    """Each policy's values in this sweep, labelled as the store will label them."""
+    asked, store, grids = execution.plan.schema, execution.store, {}
     merged = store.merged_with(asked, spec).schema if store else asked
     for name, entry in asked.policies.items():
         if (stored := merged.policies[name]).fields != entry.fields:

@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from sptsjax.sweeps.grids import Labels
 from sptsjax.sweeps.results import Results
@@ -90,7 +91,7 @@ def edges(results: Results, choice: Choice) -> list[str]:
     return found
 
 
-def _by_world(values: Any, worlds: list[Labels]) -> np.ndarray:
+def _by_world(values: xr.DataArray, worlds: list[Labels]) -> np.ndarray:
     """With the axes (environment, settings, run)."""
     return values.to_numpy().reshape(len(worlds), -1, values.sizes["run"])
 

@@ -1,15 +1,15 @@
 """Dividing a sweep's runs into those that choose and those that report."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 
+from sptsjax.core.types import Json, Label
 from sptsjax.store.schema import Entry
 from sptsjax.sweeps.results import Results
 
 
-def plan_of(results: Results) -> dict[str, Any] | None:
+def plan_of(results: Results) -> Json | None:
     """How `tune` used the runs, if it made these results."""
     return results.provenance[-1].get("tuning") if results.provenance else None
 
@@ -21,7 +21,7 @@ def has_rivals(results: Results) -> bool:
     return any(np.any(x.sum(tuple(range(first, x.ndim))) > 1) for x in begun)
 
 
-def some_values(results: Results, grids: dict[str, dict[str, list[Any]]]) -> Results:
+def some_values(results: Results, grids: dict[str, dict[str, list[Label]]]) -> Results:
     """Only the policies in `grids`, at the values that it lists for their swept fields."""
     datasets, entries = {}, {}
     for name, grid in grids.items():
@@ -36,7 +36,7 @@ def some_values(results: Results, grids: dict[str, dict[str, list[Any]]]) -> Res
     known = results.schema.configurations
     used = {key: known[key] for entry in entries.values() for key, _ in entry.points}
     schema = results.schema._replace(policies=entries, configurations=used)
-    return Results(datasets, schema, results.provenance, results.shadows)
+    return results.view(datasets, schema)
 
 
 def some_runs(results: Results, runs: range) -> Results:
@@ -45,4 +45,4 @@ def some_runs(results: Results, runs: range) -> Results:
     part = slice(runs.start - offset, runs.stop - offset, runs.step)
     datasets = {name: dataset.isel(run=part) for name, dataset in results.items()}
     schema = results.schema._replace(runs=runs)
-    return Results(datasets, schema, results.provenance, results.shadows)
+    return results.view(datasets, schema)

@@ -1,0 +1,69 @@
+"""Plain operations whose fast form depends on the back end, so that no formula has to know it."""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sptsjax.core import lapack
+
+# The platform for which the scalar rewrite picks a branch of `lax.platform_dependent`.
+SCALARS = "sptsjax_scalars"
+BLAS_COLUMNS = 8
+
+
+@lapack.guarded
+def cholesky(matrix: Array) -> Array:
+    """The lower factor of a symmetric matrix, of which only the lower triangle is read."""
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+@lapack.guarded
+def solve_unit_lower(L: Array, rows: Array, transposed: bool = False) -> Array:
+    """L^-1 b, or L^-T b, for each row b. L is lower triangular, and its diagonal is taken as 1."""
+    # BLAS solves a last, short group of rows by other code, whose rounding would split ties.
+    spare = -len(rows) % BLAS_COLUMNS if len(rows) > 1 else 0
+    columns = jnp.pad(rows, [(0, spare), (0, 0)]).T
+    solved = lax.linalg.triangular_solve(
+        L, columns, left_side=True, lower=True, transpose_a=transposed, unit_diagonal=True
+    )
+    return solved.T[: len(rows)]
+
+
+def weighted_sums(rows: Array, weights: Array, moments: Array) -> tuple[Array, Array]:
+    """sum_k weights_k x_k x_k^T and sum_k moments_k x_k, over the rows x_k."""
+    if len(rows) == 1:
+        x = lax.optimization_barrier(rows[0])  # or XLA recomputes it for every entry of the square
+        return jnp.outer(weights[0] * x, x), moments[0] * x
+    return (rows.T * weights) @ rows, moments @ rows
+
+
+def lower_product(left: Array, right: Array) -> Array:
+    """The product of two matrices that are zero on and above their diagonals."""
+
+    def leaving_out_zeros() -> Array:
+        i, k, j = jnp.indices((len(left),) * 3, sparse=True)
+        return jnp.where((i > k) & (k > j), left[:, :, None] * right, 0).sum(1)
+
+    return lax.platform_dependent(default=lambda: left @ right, **{SCALARS: leaving_out_zeros})
+
+
+def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: int) -> Array:
+    """A sum over 0 to count - 1. `total_of` adds up a group of them, at `work` operations each.
+
+    Arrays want large groups. Written out in scalars, a group must be short enough to compile.
+    """
+
+    def in_groups(most: int) -> Array:
+        size = max(size for size in range(1, min(count, max(1, most)) + 1) if count % size == 0)
+
+        def add(total: Array, index: Array) -> tuple[Array, None]:
+            return total + total_of(size * index + jnp.arange(size, dtype=jnp.uint32)), None
+
+        return lax.scan(add, zero, jnp.arange(count // size, dtype=jnp.uint32))[0]
+
+    in_scalars = {SCALARS: functools.partial(in_groups, min(8, 1000 // work))}
+    return lax.platform_dependent(
+        default=functools.partial(in_groups, 250_000 // work), **in_scalars
+    )

@@ -1,0 +1,16 @@
+"""The one way by which results reach the layers that draw them, as pandas reaches its plots."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+OUTPUTS = {
+    "curves": "sptsjax.plots.policies",
+    "audit_figure": "sptsjax.plots.audit",
+    "notebook_html": "sptsjax.reporting.notebook",
+}
+
+
+def output(name: str) -> Callable[..., Any]:
+    """The function of this name, imported only now: matplotlib is slow to load."""
+    return getattr(importlib.import_module(OUTPUTS[name]), name)

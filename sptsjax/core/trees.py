@@ -1,0 +1,74 @@
+"""The structure, shapes and dtypes of a tree of arrays: to compare, to show and to store."""
+
+import collections
+import importlib
+import sys
+
+import jax
+import numpy as np
+
+from sptsjax.core.types import Json, PyTree
+
+
+def shapes_of(tree: PyTree) -> PyTree:
+    """The tree with a `jax.ShapeDtypeStruct` for each leaf."""
+
+    def shape_of(leaf: PyTree) -> jax.ShapeDtypeStruct:
+        like = leaf if isinstance(leaf, jax.ShapeDtypeStruct) else jax.typeof(leaf)
+        return jax.ShapeDtypeStruct(like.shape, like.dtype)
+
+    return jax.tree.map(shape_of, tree)
+
+
+def types_of(tree: PyTree) -> PyTree:
+    """The tree with text such as "float32[2, 3]" for each leaf."""
+    return jax.tree.map(lambda like: f"{like.dtype}{list(like.shape)}", shapes_of(tree))
+
+
+def bytes_of(shapes: PyTree) -> int:
+    return sum(like.size * like.dtype.itemsize for like in jax.tree.leaves(shapes))
+
+
+def outline(shapes: PyTree) -> Json:
+    """A tree of shapes as plain data, from which `from_outline` builds it again."""
+    if shapes is None:
+        return {"node": "None"}
+    if isinstance(shapes, jax.ShapeDtypeStruct):
+        return {"node": "array", "shape": list(shapes.shape), "dtype": str(shapes.dtype)}
+    entries, _ = jax.tree.flatten_with_path(shapes, is_leaf=lambda part: part is not shapes)
+    parts, kind = [outline(part) for _, part in entries], type(shapes)
+    if isinstance(shapes, dict):
+        keys = [key.key if isinstance(key.key, int) else str(key.key) for (key,), _ in entries]
+        return {"node": "dict", "keys": keys, "parts": parts}
+    fields = getattr(shapes, "_fields", [getattr(key, "name", None) for (key,), _ in entries])
+    if kind in (list, tuple) or not all(fields):
+        return {"node": "list" if kind is list else "tuple", "parts": parts}
+    named = {"module": kind.__module__, "type": kind.__name__, "fields": list(fields)}
+    return {"node": "record", **named, "parts": parts}
+
+
+def from_outline(data: Json) -> PyTree:
+    """The tree of shapes. A class that is not at hand becomes a named tuple with its fields."""
+    parts = [from_outline(part) for part in data.get("parts", ())]
+    match data["node"]:
+        case "None":
+            return None
+        case "array":
+            return jax.ShapeDtypeStruct(tuple(data["shape"]), np.dtype(data["dtype"]))
+        case "dict":
+            return dict(zip(data["keys"], parts))
+        case "record":
+            return tuple.__new__(_named_tuple(data["module"], data["type"], data["fields"]), parts)
+    return parts if data["node"] == "list" else tuple(parts)
+
+
+def _named_tuple(module: str, name: str, fields: list[str]) -> type:
+    # Opening a store must run no code that the store chooses, so only our own is imported.
+    if module.startswith(("sptsjax.policies.", "optax.")):
+        importlib.import_module(
+            "optax" if module.startswith("optax.") else "sptsjax.policies.centred"
+        )
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    if isinstance(found, type) and list(getattr(found, "_fields", [None])) == fields:
+        return found
+    return collections.namedtuple(name, fields, rename=True)
