@@ -10,14 +10,17 @@ from typing import Any
 
 import jax
 import jaxlib
+import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from sptsjax.compiler.graph import Unsupported
+from sptsjax.core.types import Shape
 
 Options = dict[str, Any]
+Elementwise = Callable[..., list[Array]]
 
 # A program that holds a fusion must be compiled for the CPU with these options.
 # - Layout assignment would erase the layouts inside the fusion, which the code generator needs.
@@ -48,10 +51,10 @@ _fusion.multiple_results = True
 
 
 def fuse(
-    function: Callable[..., list[Array]],
+    function: Elementwise,
     operands: Sequence[Array],
-    shape: tuple[int, ...],
-    dtypes: Sequence[Any],
+    shape: Shape,
+    dtypes: Sequence[np.dtype],
 ) -> list[Array]:
     """`function(*operands)`, whose results all have `shape`, and these `dtypes`."""
     # XLA takes a fusion with one result and no broadcast for a plain operation, and breaks it.
@@ -61,15 +64,25 @@ def fuse(
 
 
 @_fusion.def_abstract_eval
-def _result_types(*operands: Any, function: Any, shape: Any, dtypes: Any) -> list[Any]:
+def _result_types(
+    *operands: jax.core.ShapedArray, function: Elementwise, shape: Shape, dtypes: Sequence[np.dtype]
+) -> list[jax.core.ShapedArray]:
     return [jax.core.ShapedArray(shape, dtype) for dtype in dtypes]
 
 
-def _lower_plainly(context: Any, *operands: Any, function: Any, **_: Any) -> Any:
+def _lower_plainly(
+    context: mlir.LoweringRuleContext, *operands: ir.Value, function: Elementwise, **_: object
+) -> Any:
     return mlir.lower_fun(function, multiple_results=True)(context, *operands)
 
 
-def _lower_as_fusion(context: Any, *operands: Any, function: Any, shape: Any, dtypes: Any) -> Any:
+def _lower_as_fusion(
+    context: mlir.LoweringRuleContext,
+    *operands: ir.Value,
+    function: Elementwise,
+    shape: Shape,
+    dtypes: Sequence[np.dtype],
+) -> Any:
     fusion = ir.Operation.create(
         "mhlo.fusion",
         results=[ir.RankedTensorType.get(shape, mlir.dtype_to_ir_type(dtype)) for dtype in dtypes],

@@ -5,10 +5,11 @@ x * 0 and x - x are computed.
 """
 
 import operator
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 Cells = np.ndarray  # of dtype object: one Node for each entry of the array that it stands for
 
@@ -52,20 +53,20 @@ class Node:
     def is_constant(self) -> bool:
         return self.op == "constant"
 
-    def equals(self, value: Any) -> bool:
+    def equals(self, value: float) -> bool:
         return self.is_constant and bool(self.detail == value)
 
-    def like(self, value: Any) -> "Node":
+    def like(self, value: "Node | float") -> "Node":
         """`value` as a node: a plain number becomes a constant of this node's dtype."""
         return value if isinstance(value, Node) else self.graph.constant(value, self.dtype)
 
-    def apply(self, op: str, *others: Any) -> "Node":
+    def apply(self, op: str, *others: "Node | float") -> "Node":
         return self.graph.apply(op, self, *map(self.like, others))
 
     def where(self, if_true: "Node", if_false: "Node") -> "Node":
         return self.graph.apply("select", self, if_true, if_false, dtype=if_true.dtype)
 
-    def astype(self, dtype: Any) -> "Node":
+    def astype(self, dtype: DTypeLike) -> "Node":
         return self if self.dtype == dtype else self.graph.apply("convert", self, dtype=dtype)
 
     def __add__(self, other: "Node | float") -> "Node":
@@ -107,17 +108,17 @@ class Graph:
     def __init__(self, limit: int) -> None:
         self.limit, self.size = limit, 0
         self.reciprocals: dict[Node, Node] = {}
-        self._known: dict[Any, Node] = {}
+        self._known: dict[Hashable, Node] = {}
 
-    def variable(self, dtype: Any) -> Node:
+    def variable(self, dtype: DTypeLike) -> Node:
         return Node(self, "variable", (), np.dtype(dtype))
 
-    def constant(self, value: Any, dtype: Any) -> Node:
+    def constant(self, value: ArrayLike, dtype: DTypeLike) -> Node:
         with np.errstate(all="ignore"):
-            value = np.asarray(value).astype(dtype)[()]
-        return self._intern((value.dtype, value.tobytes()), "constant", (), value.dtype, value)
+            number = np.asarray(value).astype(dtype)[()]
+        return self._intern((number.dtype, number.tobytes()), "constant", (), number.dtype, number)
 
-    def constants(self, values: Any, dtype: Any) -> Cells:
+    def constants(self, values: ArrayLike, dtype: DTypeLike) -> Cells:
         self.admit(np.size(values))
         return each(lambda value: self.constant(value, dtype), np.asarray(values))
 
@@ -146,7 +147,7 @@ class Graph:
         if operations > 8 * self.limit:
             raise Unsupported(f"more than {self.limit:,} scalar operations")
 
-    def apply(self, op: str, *args: Node, dtype: Any = None) -> Node:
+    def apply(self, op: str, *args: Node, dtype: DTypeLike | None = None) -> Node:
         if dtype is None:
             dtype = bool if op in COMPARISONS or op == "is_finite" else args[0].dtype
         dtype = np.dtype(dtype)
@@ -160,7 +161,7 @@ class Graph:
     def reciprocal(self, node: Node) -> Node:
         return self.reciprocals.get(node) or node.like(1).apply("div", node)
 
-    def _intern(self, key: Any, *description: Any) -> Node:
+    def _intern(self, key: Hashable, *description: Any) -> Node:
         if key not in self._known:
             self._known[key] = Node(self, *description)
         return self._known[key]
@@ -218,14 +219,14 @@ def _is_clamped_at_zero(node: Node) -> bool:
     return node.op == "max" and node.args[1].equals(0)
 
 
-def each(function: Callable[..., Any], *arrays: Any) -> Cells:
+def each(function: Callable[..., Any], *arrays: np.ndarray) -> Cells:
     """Apply `function` entry by entry, with broadcasting."""
     arrays = np.broadcast_arrays(*arrays)
     results = map(function, *(array.flat for array in arrays))
     return np.fromiter(results, object, arrays[0].size).reshape(arrays[0].shape)
 
 
-def cell(node: Any) -> Cells:
+def cell(node: Node) -> Cells:
     """A node as an array of shape ()."""
     return np.fromiter([node], object).reshape(())
 

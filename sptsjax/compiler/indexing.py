@@ -2,30 +2,33 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from jax import lax
 
 from sptsjax.compiler.graph import Cells, Node, Unsupported, cell, each
 from sptsjax.compiler.threefry import Key
+from sptsjax.core.types import Shape
 
 MOST_SELECTIONS = 4096
 
+Entry = TypeVar("Entry", Node, Key)  # what one cell holds
 
-def select(condition: Node, if_true: Any, if_false: Any) -> Any:
+
+def select(condition: Node, if_true: Entry, if_false: Entry) -> Entry:
     if isinstance(if_true, Key):
         return Key(*map(condition.where, if_true, if_false))
     return condition.where(if_true, if_false)
 
 
-def dynamic_slice(operand: Cells, *starts: Cells, slice_sizes: Any, **_: Any) -> Cells:
+def dynamic_slice(operand: Cells, *starts: Cells, slice_sizes: Shape, **_: object) -> Cells:
     for axis, (start, size) in enumerate(zip(starts, slice_sizes)):
         operand = _window(operand, axis, start.item(), size)
     return operand
 
 
-def dynamic_update_slice(operand: Cells, update: Cells, *starts: Cells, **_: Any) -> Cells:
+def dynamic_update_slice(operand: Cells, update: Cells, *starts: Cells, **_: object) -> Cells:
     nodes = [start.item() for start in starts]
     return _write(operand, update, nodes, lambda old, new: new, clamp=True)
 
@@ -33,11 +36,11 @@ def dynamic_update_slice(operand: Cells, update: Cells, *starts: Cells, **_: Any
 def gather(
     operand: Cells,
     indices: Cells,
-    dimension_numbers: Any,
-    slice_sizes: Any,
-    mode: Any,
-    fill_value: Any,
-    **_: Any,
+    dimension_numbers: lax.GatherDimensionNumbers,
+    slice_sizes: Shape,
+    mode: lax.GatherScatterMode,
+    fill_value: float,
+    **_: object,
 ) -> Cells:
     # Each lookup selects among the whole table. Resampling 1,000 rows takes minutes to compile.
     lookups = sum(not index.is_constant for index in indices[..., :1].flat)
@@ -63,7 +66,12 @@ def gather(
 
 def _scatter(combine: Callable[[Node, Node], Node]) -> Callable[..., Cells]:
     def rule(
-        operand: Cells, indices: Cells, updates: Cells, dimension_numbers: Any, mode: Any, **_: Any
+        operand: Cells,
+        indices: Cells,
+        updates: Cells,
+        dimension_numbers: lax.ScatterDimensionNumbers,
+        mode: lax.GatherScatterMode,
+        **_: object,
     ) -> Cells:
         numbers = dimension_numbers
         if numbers.operand_batching_dims:
@@ -74,7 +82,7 @@ def _scatter(combine: Callable[[Node, Node], Node]) -> Callable[..., Cells]:
             starts = [indices.flat[0].like(0)] * operand.ndim
             for axis, start in zip(numbers.scatter_dims_to_operand_dims, indices[position]):
                 starts[axis] = start
-            window = np.expand_dims(updates[(*position, ...)], numbers.inserted_window_dims)
+            window = np.expand_dims(updates[(*position, ...)], tuple(numbers.inserted_window_dims))
             operand = _write(operand, window, starts, combine, mode == lax.GatherScatterMode.CLIP)
         return operand
 

@@ -3,19 +3,27 @@
 import functools
 import itertools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax import lax
 
 from sptsjax.compiler.graph import Cells, Node, Unsupported, each
 
 
-def dot_general(left: Cells, right: Cells, dimension_numbers: Any, dtype: Any, **_: Any) -> Cells:
+def dot_general(
+    left: Cells,
+    right: Cells,
+    dimension_numbers: lax.DotDimensionNumbers,
+    dtype: np.dtype,
+    **_: object,
+) -> Cells:
     if np.dtype(dtype).kind == "b":
         raise Unsupported("a product of booleans")
     (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
 
-    def arrange(cells: Cells, batch: Any, summed: Any) -> Cells:
+    def arrange(cells: Cells, batch: Sequence[int], summed: Sequence[int]) -> Cells:
         free = [axis for axis in range(cells.ndim) if axis not in (*batch, *summed)]
         cells = each(lambda node: node.astype(dtype), cells).transpose(*batch, *free, *summed)
         return cells.reshape(*cells.shape[: cells.ndim - len(summed)], -1)
@@ -29,7 +37,7 @@ def dot_general(left: Cells, right: Cells, dimension_numbers: Any, dtype: Any, *
     return np.add.reduce(left * right, axis=-1, keepdims=True)[..., 0]
 
 
-def cholesky(matrix: Cells, **_: Any) -> Cells:
+def cholesky(matrix: Cells, **_: object) -> Cells:
     _require_matrix(matrix)
     lower = np.full(matrix.shape, matrix[0, 0].like(0), object)
     for j in range(len(matrix)):
@@ -53,7 +61,7 @@ def triangular_solve(
     lower: bool,
     transpose_a: bool,
     unit_diagonal: bool,
-    **_: Any,
+    **_: object,
 ) -> Cells:
     _require_matrix(a)
     if transpose_a == left_side:  # x a = b is a^T x^T = b^T
@@ -68,7 +76,7 @@ def triangular_solve(
     return (x[order] if left_side else x[order].T).reshape(b.shape)
 
 
-def lu(matrix: Cells, **_: Any) -> list[Cells]:
+def lu(matrix: Cells, **_: object) -> list[Cells]:
     """Gaussian elimination with partial pivoting, which `jnp.linalg.solve` and `inv` use."""
     _require_matrix(matrix)
     size, graph = len(matrix), matrix[0, 0].graph

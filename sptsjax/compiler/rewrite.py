@@ -1,15 +1,16 @@
 """Rewrite a traced JAX function into a graph of scalars, one primitive at a time."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from sptsjax.compiler.graph import Cells, Graph, Loop, Node, Unsupported, cell, each, invariants
 from sptsjax.compiler.rules import RULES
 from sptsjax.core import lapack
+from sptsjax.core.types import PyTree
 
 # Primitives that only call another function, and the parameter that holds it.
 CALLS = {
@@ -21,7 +22,7 @@ CALLS = {
 }
 
 
-def rewrite(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
+def rewrite(graph: Graph, function: Callable[..., Any], *arguments: PyTree) -> PyTree:
     """Call `function` on pytrees of cells, and return its result as a pytree of cells."""
     shapes = jax.tree.map(lambda c: jax.ShapeDtypeStruct(c.shape, _dtype(c)), arguments)
     traced, result = jax.make_jaxpr(function, return_shape=True)(*shapes)
@@ -29,13 +30,13 @@ def rewrite(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(result), outputs)
 
 
-def variables(graph: Graph, like: Any) -> Cells:
+def variables(graph: Graph, like: jax.Array | np.ndarray | jax.ShapeDtypeStruct) -> Cells:
     """Fresh inputs with the shape and dtype of `like`."""
     graph.admit(8 * like.size)
     return each(lambda _: graph.variable(_plain(like.dtype)), np.empty(like.shape))
 
 
-def nodes_of(tree: Any) -> list[Node]:
+def nodes_of(tree: PyTree) -> list[Node]:
     return [node for cells in jax.tree.leaves(tree) for node in cells.flat]
 
 
@@ -43,24 +44,27 @@ def _dtype(cells: Cells) -> Any:
     return cells.flat[0].dtype if cells.size else np.float32
 
 
-def _plain(dtype: Any) -> np.dtype:
+def _type_of(atom: Literal | Var) -> jax.core.ShapedArray:
+    return cast(jax.core.ShapedArray, atom.aval)
+
+
+def _plain(dtype: object) -> np.dtype:
     if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf" or dtype == np.float16:
         raise Unsupported(f"values of type {dtype}")
     return dtype
 
 
-def _evaluate(graph: Graph, closed: Any, arguments: Sequence[Cells]) -> list[Cells]:
+def _evaluate(graph: Graph, closed: ClosedJaxpr, arguments: Sequence[Cells]) -> list[Cells]:
     jaxpr = closed.jaxpr
     if jaxpr.effects:
         raise Unsupported("a side effect")
     values = dict(zip(jaxpr.invars, arguments))
     for variable, constant in zip(jaxpr.constvars, closed.consts):
-        values[variable] = graph.constants(constant, _plain(variable.aval.dtype))
+        values[variable] = graph.constants(constant, _plain(_type_of(variable).dtype))
 
-    def read(atom: Any) -> Cells:
+    def read(atom: Literal | Var) -> Cells:
         if isinstance(atom, Literal):
-            aval: Any = atom.aval
-            return graph.constants(atom.val, _plain(aval.dtype))
+            return graph.constants(atom.val, _plain(_type_of(atom).dtype))
         return values[atom]
 
     for equation in _needed(jaxpr):
@@ -69,7 +73,7 @@ def _evaluate(graph: Graph, closed: Any, arguments: Sequence[Cells]) -> list[Cel
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _needed(jaxpr: Any) -> list[Any]:
+def _needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
     """The equations that the outputs depend on."""
     wanted, equations = set(map(id, jaxpr.outvars)), []
     for equation in reversed(jaxpr.eqns):
@@ -79,7 +83,7 @@ def _needed(jaxpr: Any) -> list[Any]:
     return equations[::-1]
 
 
-def _apply(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
+def _apply(graph: Graph, equation: JaxprEqn, operands: list[Cells]) -> list[Cells]:
     name, params = equation.primitive.name, equation.params
     if equation.primitive is lapack.one_at_a_time:
         name, params = params["routine"].primitive.name, dict(params["routine"].params)
@@ -89,7 +93,7 @@ def _apply(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
         return CONTROL_FLOW[name](graph, equation, operands)
     if name not in RULES:
         raise Unsupported(f"the operation {name}")
-    aval = equation.outvars[0].aval
+    aval = _type_of(equation.outvars[0])
     if not jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
         _plain(aval.dtype)
     if any(operand.size == 0 for operand in operands) and name not in ("concatenate", "pad"):
@@ -99,7 +103,7 @@ def _apply(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
     return result if isinstance(result, list) else [result]
 
 
-def _cond(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
+def _cond(graph: Graph, equation: JaxprEqn, operands: list[Cells]) -> list[Cells]:
     """Runs take different branches, so compute every branch and select."""
     index, *rest = operands
     if index.item().is_constant:
@@ -108,19 +112,19 @@ def _cond(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
     return [RULES["select_n"](index, *cases) for cases in zip(*branches)]
 
 
-def _linear_solve(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
+def _linear_solve(graph: Graph, equation: JaxprEqn, operands: list[Cells]) -> list[Cells]:
     counts = equation.params["const_lengths"]
     first = counts.matvec + counts.vecmat
     arguments = operands[first : first + counts.solve] + operands[sum(counts) :]
     return _evaluate(graph, equation.params["jaxprs"].solve, arguments)
 
 
-def _scan(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
+def _scan(graph: Graph, equation: JaxprEqn, operands: list[Cells]) -> list[Cells]:
     """Keep a long scan over a counter as a loop. Write out any other."""
     body, length = equation.params["jaxpr"], equation.params["length"]
     # Inputs and outputs that are scanned over have one more axis outside the body than inside.
     scanned = sum(x.ndim > aval.ndim for x, aval in zip(operands, body.in_avals))
-    carried = sum(x.aval.ndim == aval.ndim for x, aval in zip(equation.outvars, body.out_avals))
+    carried = sum(_type_of(x).ndim == y.ndim for x, y in zip(equation.outvars, body.out_avals))
     end = len(operands) - scanned
     fixed, carry, xs = operands[: end - carried], operands[end - carried : end], operands[end:]
 
@@ -140,7 +144,12 @@ def _scan(graph: Graph, equation: Any, operands: list[Cells]) -> list[Cells]:
 
 
 def _loop(
-    graph: Graph, body: Any, length: int, fixed: list[Cells], carry: list[Cells], xs: list[Cells]
+    graph: Graph,
+    body: ClosedJaxpr,
+    length: int,
+    fixed: list[Cells],
+    carry: list[Cells],
+    xs: list[Cells],
 ) -> list[Cells]:
     counter = graph.variable(np.int32)
     inner = [each(lambda node: graph.variable(node.dtype), cells) for cells in carry]

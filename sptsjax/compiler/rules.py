@@ -6,7 +6,7 @@ the `graph` and the result's `dtype` and `out_shape`.
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from sptsjax.compiler import indexing, linalg, threefry
 from sptsjax.compiler.graph import Cells, Graph, Node, Unsupported, each
 from sptsjax.core.operations import SCALARS
+from sptsjax.core.types import Shape
 
 ELEMENTWISE = """
     add sub mul div rem neg abs sign max min floor ceil sqrt rsqrt exp expm1 log log1p sin cos tanh
@@ -24,13 +25,13 @@ REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "a
 
 
 def _elementwise(op: str) -> Callable[..., Cells]:
-    def rule(*operands: Cells, graph: Graph, dtype: Any, **_: Any) -> Cells:
+    def rule(*operands: Cells, graph: Graph, dtype: np.dtype, **_: object) -> Cells:
         return graph.elementwise(functools.partial(graph.apply, op, dtype=dtype), *operands)
 
     return rule
 
 
-def _along(cells: Cells, axes: Any, function: Callable[[Cells], Node]) -> Cells:
+def _along(cells: Cells, axes: Sequence[int], function: Callable[[Cells], Node]) -> Cells:
     """Reduce `axes` with a function of all their entries."""
     kept = [axis for axis in range(cells.ndim) if axis not in axes]
     shape = [cells.shape[axis] for axis in kept]
@@ -46,7 +47,7 @@ def _reduce(op: str) -> Callable[..., Cells]:
 
 
 def _accumulate(op: str) -> Callable[..., Cells]:
-    def rule(cells: Cells, axis: int, reverse: bool, **_: Any) -> Cells:
+    def rule(cells: Cells, axis: int, reverse: bool, **_: object) -> Cells:
         rows = np.moveaxis(cells, axis, 0)[:: -1 if reverse else 1]
         running = itertools.accumulate(
             (rows[i, ...] for i in range(len(rows))),
@@ -58,7 +59,9 @@ def _accumulate(op: str) -> Callable[..., Cells]:
 
 
 def _arg_extreme(better: str) -> Callable[..., Cells]:
-    def rule(cells: Cells, axes: Any, graph: Graph, dtype: Any, **_: Any) -> Cells:
+    def rule(
+        cells: Cells, axes: Sequence[int], graph: Graph, dtype: np.dtype, **_: object
+    ) -> Cells:
         def find(nodes: Cells) -> Node:
             best, index = nodes[0], graph.constant(0, dtype)
             for position, node in enumerate(nodes[1:], 1):
@@ -72,8 +75,8 @@ def _arg_extreme(better: str) -> Callable[..., Cells]:
     return rule
 
 
-def _select_n(which: Cells, *cases: Cells, **_: Any) -> Cells:
-    def pick(selector: Node, chosen: Any, *others: Any) -> Any:
+def _select_n(which: Cells, *cases: Cells, **_: object) -> Cells:
+    def pick(selector: Node, chosen: indexing.Entry, *others: indexing.Entry) -> indexing.Entry:
         for position, case in enumerate(others, 1):
             here = selector if selector.dtype == bool else selector.apply("eq", position)
             chosen = indexing.select(here, case, chosen)
@@ -99,26 +102,38 @@ def _power(base: Node, exponent: Node) -> Node:
     return base.apply("pow", exponent)
 
 
-def _bitcast(cells: Cells, graph: Graph, dtype: Any, out_shape: Any, **_: Any) -> Cells:
+def _bitcast(cells: Cells, graph: Graph, dtype: np.dtype, out_shape: Shape, **_: object) -> Cells:
     if cells.shape != out_shape:
         raise Unsupported("a bitcast between widths")
     return graph.elementwise(functools.partial(graph.apply, "bitcast", dtype=dtype), cells)
 
 
 def _broadcast(
-    cells: Cells, shape: Any, broadcast_dimensions: Any, graph: Graph, **_: Any
+    cells: Cells, shape: Shape, broadcast_dimensions: Sequence[int], graph: Graph, **_: object
 ) -> Cells:
     graph.admit(np.prod(shape, dtype=int))
     new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
     return np.broadcast_to(np.expand_dims(cells, new_axes), shape)
 
 
-def _slice(cells: Cells, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Cells:
+def _slice(
+    cells: Cells,
+    start_indices: Sequence[int],
+    limit_indices: Sequence[int],
+    strides: Sequence[int] | None,
+    **_: object,
+) -> Cells:
     index: Any = (*map(slice, start_indices, limit_indices, strides or [1] * cells.ndim), ...)
     return cells[index]
 
 
-def _pad(cells: Cells, filler: Cells, padding_config: Any, out_shape: Any, **_: Any) -> Cells:
+def _pad(
+    cells: Cells,
+    filler: Cells,
+    padding_config: Sequence[tuple[int, int, int]],
+    out_shape: Shape,
+    **_: object,
+) -> Cells:
     result = np.full(out_shape, filler.item(), object)
     for index in np.ndindex(cells.shape):
         target = tuple(low + i * (gap + 1) for i, (low, _, gap) in zip(index, padding_config))
@@ -127,17 +142,19 @@ def _pad(cells: Cells, filler: Cells, padding_config: Any, out_shape: Any, **_: 
     return result
 
 
-def _iota(shape: Any, dimension: int, graph: Graph, dtype: Any, **_: Any) -> Cells:
+def _iota(shape: Shape, dimension: int, graph: Graph, dtype: np.dtype, **_: object) -> Cells:
     graph.admit(np.prod(shape, dtype=int))
     return graph.constants(np.indices(shape)[dimension], dtype)
 
 
-def _platform_index(platforms: Any, graph: Graph, dtype: Any, **_: Any) -> Cells:
+def _platform_index(
+    platforms: Sequence[Sequence[str] | None], graph: Graph, dtype: np.dtype, **_: object
+) -> Cells:
     ours = (index for index, names in enumerate(platforms) if SCALARS in (names or ()))
     return graph.constants(next(ours, len(platforms) - 1), dtype)  # the default comes last
 
 
-def _identity(cells: Cells, **_: Any) -> Cells:
+def _identity(cells: Cells, **_: object) -> Cells:
     return cells
 
 

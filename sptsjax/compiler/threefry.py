@@ -19,27 +19,27 @@ def encrypt(key: Key, counter: Node | int) -> Key:
     return Key(*threefry.encrypt(*key, counter))
 
 
-def wrap(words: Cells, impl: Any, **_: Any) -> Cells:
+def wrap(words: Cells, impl: Any, **_: object) -> Cells:
     if impl.name != "threefry2x32":
         raise Unsupported(f"random keys of type {impl.name}")
     return each(Key, words[..., 0], words[..., 1])
 
 
-def unwrap(keys: Cells, **_: Any) -> Cells:
+def unwrap(keys: Cells, **_: object) -> Cells:
     return np.stack([each(lambda key: key.high, keys), each(lambda key: key.low, keys)], axis=-1)
 
 
-def fold_in(keys: Cells, data: Cells, **_: Any) -> Cells:
+def fold_in(keys: Cells, data: Cells, **_: object) -> Cells:
     return each(lambda key, datum: encrypt(key, datum.astype(np.uint32)), keys, data)
 
 
-def split(keys: Cells, shape: tuple[int, ...], **_: Any) -> Cells:
+def split(keys: Cells, shape: tuple[int, ...], **_: object) -> Cells:
     counters = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     return each(encrypt, keys.reshape(keys.shape + (1,) * len(shape)), counters)
 
 
 def bits(
-    keys: Cells, bit_width: int, shape: tuple[int, ...], num_streams: int = 1, **_: Any
+    keys: Cells, bit_width: int, shape: tuple[int, ...], num_streams: int = 1, **_: object
 ) -> Cells:
     if num_streams != 1:
         raise Unsupported("several streams of random bits from one key")

@@ -10,11 +10,12 @@ import numpy as np
 
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import Json
 
 LONGEST_LISTED_ARRAY = 64
 
 
-def describe(thing: Any, path: str = "") -> dict[str, Any]:
+def describe(thing: object, path: str = "") -> Json:
     """Every field under its dotted name, as a value that JSON keeps exactly."""
     if isinstance(thing, Component):
         fields = {f"{path}.type".lstrip("."): type(thing).__qualname__}
@@ -24,11 +25,11 @@ def describe(thing: Any, path: str = "") -> dict[str, Any]:
     return {path: _plain(thing)}
 
 
-def digest(description: Any) -> str:
+def digest(description: object) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     if isinstance(value, enum.Enum):  # first, because it may also be a str or an int
         return {f"{type(value).__qualname__}.{value.name}": _plain(value.value)}
     if value is None or isinstance(value, str | int | float):

@@ -9,15 +9,17 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
 from jax import Array, lax
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Tangent: TypeAlias = Array | ad.Zero
 
 CAN_DEADLOCK = jax.__version_info__ < (0, 12)
 ROUTINES = """
@@ -55,7 +57,7 @@ def guarded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     return call
 
 
-def _guard(part: Any) -> Any:
+def _guard(part: object) -> Any:
     """A copy of a jaxpr with its routines wrapped, at every depth. Anything else is left alone."""
     if isinstance(part, ClosedJaxpr):
         return part.replace(jaxpr=_guard(part.jaxpr))
@@ -82,7 +84,7 @@ def _in_turn(*operands: Array, routine: Routine) -> list[Array]:
 
 
 @one_at_a_time.def_abstract_eval
-def _result_types(*operands: Any, routine: Routine) -> Sequence[Any]:
+def _result_types(*operands: ShapedArray, routine: Routine) -> Sequence[ShapedArray]:
     results, _ = routine.primitive.abstract_eval(*operands, **dict(routine.params))
     return results if routine.primitive.multiple_results else [results]
 
@@ -90,17 +92,23 @@ def _result_types(*operands: Any, routine: Routine) -> Sequence[Any]:
 # Each transformation is the routine's own, guarded again.
 
 
-def _batched(operands: Any, axes: Any, *, routine: Routine) -> Any:
+def _batched(
+    operands: Sequence[Array], axes: Sequence[int | None], *, routine: Routine
+) -> tuple[list[Array], list[int]]:
     results = guarded(jax.vmap(routine, tuple(axes)))(*operands)
     return results, [0] * len(results)
 
 
-def _differentiated(primals: Any, tangents: Any, *, routine: Routine) -> Any:
+def _differentiated(
+    primals: Sequence[Array], tangents: Sequence[Tangent], *, routine: Routine
+) -> tuple[list[Array], list[Array]]:
     tangents = tuple(map(ad.instantiate_zeros, tangents))
     return guarded(jax.jvp)(routine, tuple(primals), tangents)
 
 
-def _transposed(cotangents: Any, *operands: Any, routine: Routine) -> Any:
+def _transposed(
+    cotangents: Sequence[Tangent], *operands: Any, routine: Routine
+) -> tuple[Array | None, ...]:
     *matrix, unknown = operands  # only a solve is linear, in its right-hand side
     transpose = guarded(
         lambda ys: jax.linear_transpose(functools.partial(routine, *matrix), unknown.aval)(ys)

@@ -15,7 +15,7 @@ def log_from_spec(table: dict[str, Any], folder: Path) -> Log:
         if key not in table:
             raise InputError(f"[log] needs {key}, such as {example}")
 
-    def located(key: str, name: Any) -> Path:
+    def located(key: str, name: object) -> Path:
         if not isinstance(name, str):
             raise InputError(f"{key} in [log] must name files, as text, not {name!r}")
         return folder / Path(name).expanduser()

@@ -11,6 +11,7 @@ from typing import Any
 from sptsjax.core import checks
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import Label
 from sptsjax.environments.environment import Environment
 from sptsjax.policies.base import Policy
 from sptsjax.specs import catalog
@@ -50,7 +51,7 @@ def read_grid(
         check_size(math.prod(map(len, reader.axes.values())))
     checked: set[type] = set()
 
-    def build(**labels: Any) -> Any:
+    def build(**labels: Label) -> Any:
         with located(f"[{where}]"):
             made = recipe(labels)
             if types is catalog.POLICIES and not isinstance(made, Policy):
@@ -138,7 +139,7 @@ class _Reader:
                 )
         return changed
 
-    def _lookup(self, name: Any, types: Mapping[str, Any], prefix: str) -> Any:
+    def _lookup(self, name: object, types: Mapping[str, Any], prefix: str) -> Any:
         if not isinstance(name, str):
             raise InputError(f"{prefix}type must be one name, not {name!r}; {_choices(types)}")
         if ":" in name:
@@ -148,14 +149,14 @@ class _Reader:
             raise InputError(f"there is no {prefix}type {name!r}{remedy}")
         return types[name]
 
-    def _changes(self, key: str, value: Any) -> dict[str, Recipe]:
+    def _changes(self, key: str, value: object) -> dict[str, Recipe]:
         """A preset's part is replaced whole, or, by a table with no type, field by field."""
         if isinstance(value, dict) and not value.keys() & {"type", "file"}:
             dotted = {f"{key}.{field}": x for field, x in value.items()}
             return {name: self._field(name, x, "") for name, x in dotted.items()}
         return {key: self._part(key, value)}
 
-    def _part(self, key: str, value: Any) -> Recipe:
+    def _part(self, key: str, value: object) -> Recipe:
         """A part is a table, a type's name, a list of names to sweep, or for mu its numbers."""
         types, prefix = PARTS[key], f"{key}."
         if isinstance(value, str):

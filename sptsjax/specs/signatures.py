@@ -41,7 +41,7 @@ def check_part(name: str, part: Callable[..., Any]) -> None:
         _check_call(part, f"{type(part).__name__}.__call__", PART_ARGUMENTS[name], "self")
 
 
-def _check_call(function: Any, label: str, passed: Sequence[str], *implicit: str) -> None:
+def _check_call(function: object, label: str, passed: Sequence[str], *implicit: str) -> None:
     wanted = f"({', '.join([*implicit, *passed])})"
     if not callable(function):
         raise InputError(f"{label} must be a method that takes {wanted}, not {function!r}")

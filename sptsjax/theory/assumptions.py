@@ -1,10 +1,13 @@
 """Whether a policy and an environment are what the proofs assume."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from sptsjax.core.types import Key
 from sptsjax.environments import noise as noises
 from sptsjax.environments.environment import Environment
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
@@ -15,6 +18,8 @@ from sptsjax.theory.statements import Terms
 ROUNDING = 1e-5  # a float32 point on the unit sphere can be this far outside it
 NOISE_DRAWS = 100_000
 
+Noise = Callable[[Key, jax.Array], jax.Array]
+
 
 class Assumption(NamedTuple):
     assumption: str
@@ -23,7 +28,7 @@ class Assumption(NamedTuple):
     holds: str  # "yes", "no" or "unknown"
 
 
-def judge_noise(noise: Any, R: float | None) -> tuple[float, Assumption]:
+def judge_noise(noise: Noise, R: float | None) -> tuple[float, Assumption]:
     """The R to use, which is the user's if given, and whether the noise is R-sub-Gaussian."""
     if (least := _least_R(noise)) is not None:
         R = least if R is None else R
@@ -66,7 +71,7 @@ def judge_rest(
     ]
 
 
-def _least_R(noise: Any) -> float | None:
+def _least_R(noise: Noise) -> float | None:
     # A subclass may draw anything, so only the types themselves are known.
     if type(noise) is noises.GaussianNoise:
         return noise.sd
@@ -77,12 +82,12 @@ def _least_R(noise: Any) -> float | None:
     return None
 
 
-def _standard_deviation(noise: Any) -> float:
+def _standard_deviation(noise: Noise) -> float:
     mean = jnp.asarray(0.5)  # a valid mean for a click too
     keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), NOISE_DRAWS)
     rewards = jax.jit(jax.vmap(lambda key: noise(key, mean)))(keys)
     return float(jnp.nan_to_num(jnp.std(rewards), nan=0.0, posinf=0.0))
 
 
-def _yes(holds: Any) -> str:
+def _yes(holds: bool | np.bool_) -> str:
     return "yes" if holds else "no"
