@@ -6,8 +6,10 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
+import chex
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from sptsjax.core.errors import InputError
 
@@ -18,12 +20,12 @@ MAX_RUNS = 100_000_000
 MAX_RECORDS = 10_000_000
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
 def number(
-    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
+    name: str, value: float, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
 ) -> None:
     """Require low <= value <= high, or low < value if `strict`. Traced values pass."""
     if is_traced(value):
@@ -45,14 +47,14 @@ def real(name: str, value: Any) -> Any:
     return float(value)
 
 
-def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
+def integer(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise InputError(f"{name} must be a whole number, not {value!r}")
-    number(name, value, low, high)
+    number(name, int(value), low, high)
     return int(value)
 
 
-def choice(name: str, value: Any, options: Iterable[Any]) -> None:
+def choice(name: str, value: object, options: Iterable[object]) -> None:
     options = list(options)
     if value not in options:
         listed = ", ".join(map(repr, options))
@@ -67,10 +69,18 @@ def known_keys(where: str, keys: Iterable[str], known: Iterable[str]) -> None:
             raise InputError(f"{where} has no field {key!r}{remedy}")
 
 
-def hint(word: Any, known: Iterable[Any]) -> str:
+def hint(word: object, known: Iterable[object]) -> str:
     by_lower_case = {str(option).lower(): option for option in known}
     close = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
     return f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def shape(requirement: str, value: ArrayLike, *lengths: int | None) -> None:
+    """Require these lengths of the axes, where None allows any. `requirement` says so in words."""
+    try:
+        chex.assert_shape(value, lengths)
+    except AssertionError:
+        raise InputError(f"{requirement}, not {np.shape(value)}") from None
 
 
 def array(name: str, value: Any, *axes: str) -> Any:
@@ -86,6 +96,6 @@ def array(name: str, value: Any, *axes: str) -> Any:
     return value
 
 
-def finite(name: str, value: Any) -> None:
+def finite(name: str, value: ArrayLike) -> None:
     if not is_traced(value) and not np.isfinite(np.asarray(value)).all():
         raise InputError(f"{name} must be finite, but holds NaN or infinity")

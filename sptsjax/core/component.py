@@ -5,6 +5,7 @@ import enum
 import functools
 import inspect
 import re
+from collections.abc import Iterable
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -12,19 +13,40 @@ import numpy as np
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import Leaves, PyTree
 
 _OPTIONAL = re.compile(r"Optional\[(.*)\]|(.*) \| None|None \| (.*)")
 _STATIC_TYPE = re.compile(r"(?i)(tuple|frozenset|literal|range)\b")
 _TRACED_TYPE = re.compile(r"float|complex|Any|object|[Aa]rray")
 
+# The names of the traced fields, then each static field with its value.
+_Structure = tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]
+
 
 @dataclass_transform(frozen_default=True)
 class Component:
-    """Subclass this and annotate fields; no decorator is needed.
+    """The base of policies, environments and their parts: a frozen dataclass that is a pytree.
 
-    A `float` field or an array is a leaf, so it can be swept with no new compilation. Functions,
-    text, and plain values in fields annotated `int`, `bool`, `tuple` or the like, with or without
-    `| None`, are static: Python can branch on them, and each value compiles apart.
+    Subclass this and annotate the fields. No decorator is needed. The annotations decide what a
+    sweep has to compile:
+
+    - A `float` field or an array is traced. All its values share one compiled program, but Python
+      cannot branch on it.
+    - Functions and text are static. So are plain values in fields annotated `int`, `bool`, `tuple`
+      or the like, with or without `| None`. Python can branch on these, and each value is compiled
+      separately.
+
+    Example:
+        >>> class Trend(sx.Component):
+        ...     slope: float = 0.001
+        ...     power: int = 1
+        ...
+        ...     def __call__(self, key, situation):
+        ...         return self.slope * situation.t**self.power
+        >>> Trend(slope=0.5)
+        Trend(slope=0.5, power=1)
+        >>> jax.tree.leaves(Trend(slope=0.5))  # what is traced
+        [0.5]
     """
 
     def __init_subclass__(cls) -> None:
@@ -48,15 +70,46 @@ class Component:
         self._static  # noqa: B018  # settled now, while the fields hold the user's own values
 
     def validate(self) -> None:
-        """Raise `InputError` on a bad field. Runs in the constructor, never on unflattening."""
+        """Override this to raise `InputError` on a bad field.
+
+        It runs in the constructor and in `replace`. It does not run when JAX rebuilds the component
+        from traced values.
+
+        Example:
+            >>> class Decay(sx.Component):
+            ...     rate: float
+            ...
+            ...     def validate(self):
+            ...         if self.rate < 0:
+            ...             raise sx.InputError("rate must be at least 0")
+            >>> Decay(-1)
+            Traceback (most recent call last):
+            sptsjax.core.errors.InputError: rate must be at least 0
+        """
 
     @classmethod
     def fields(cls) -> dict[str, str]:
-        """Each field's name and the text of its annotation."""
+        """Each field's name, with the text of its annotation.
+
+        Example:
+            >>> sx.GaussianContexts.fields()
+            {'arms': 'int', 'dim': 'int', 'sd': 'float'}
+        """
         return dict(_annotations(cls))  # type: ignore[arg-type]
 
-    def replace(self, **changes: Any) -> Self:
-        """A validated copy with new values. A dotted name, such as "noise.sd", reaches a part."""
+    def replace(self, **changes: object) -> Self:
+        """Make a copy with some fields changed. The new values are checked as in the constructor.
+
+        Args:
+            **changes: a new value for each field to change. A dotted name, such as "noise.sd",
+                reaches a field of a part.
+
+        Example:
+            >>> sx.Sphere(arms=4, dim=5).replace(arms=2)
+            Sphere(arms=2, dim=5)
+            >>> sx.kim_paik().replace(**{"noise.sd": 0.3}).noise
+            GaussianNoise(sd=0.3)
+        """
         direct = {name: value for name, value in changes.items() if "." not in name}
         heads = [name.partition(".")[0] for name in changes]
         checks.known_keys(type(self).__name__, heads, self.fields())
@@ -75,7 +128,7 @@ class Component:
     def __hash__(self) -> int:
         return hash(jax.tree.structure(self))
 
-    def _set(self, name: str, value: Any) -> None:
+    def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
     @functools.cached_property
@@ -83,16 +136,16 @@ class Component:
         kinds = self.fields().items()
         return tuple(name for name, kind in kinds if _is_static(kind, getattr(self, name)))
 
-    def _flatten(self) -> tuple[list[Any], Any]:
+    def _flatten(self) -> tuple[Leaves, _Structure]:
         dynamic = tuple(name for name in self.fields() if name not in self._static)
         values = ((name, getattr(self, name)) for name in self._static)
         static = tuple((name, _FrozenList(x) if type(x) is list else x) for name, x in values)
         return [getattr(self, name) for name in dynamic], (dynamic, static)
 
     @classmethod
-    def _unflatten(cls, layout: Any, leaves: Any) -> Self:
+    def _unflatten(cls, structure: _Structure, leaves: Iterable[PyTree]) -> Self:
         # Transformations put arbitrary objects in the leaves, so the constructor must not run.
-        names, static = layout
+        names, static = structure
         component = object.__new__(cls)
         values = {name: list(x) if type(x) is _FrozenList else x for name, x in static}
         component.__dict__.update(values, **dict(zip(names, leaves)), _static=tuple(values))
@@ -116,7 +169,7 @@ class _FrozenList(tuple):
     """A list as part of a pytree's structure, which must be hashable."""
 
 
-def _is_static(annotation: str, value: Any) -> bool:
+def _is_static(annotation: str, value: object) -> bool:
     if isinstance(value, str | enum.Enum) or _is_function(value):
         return True
     if not (all(map(_is_plain, value)) if isinstance(value, list) else _is_plain(value)):
@@ -127,11 +180,11 @@ def _is_static(annotation: str, value: Any) -> bool:
     return not has_floats and not _TRACED_TYPE.search(annotation)
 
 
-def _is_function(value: Any) -> bool:
+def _is_function(value: object) -> bool:
     return callable(value) and not isinstance(value, Component)
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     """Whether `value` holds no array and no component, and so can be compared and hashed."""
     if isinstance(value, tuple | frozenset):
         return all(map(_is_plain, value))

@@ -2,4 +2,12 @@
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the remedy."""
+    """Bad input. It is a `ValueError` whose message names the cause and the remedy.
+
+    Example:
+        >>> try:
+        ...     sx.EpsilonGreedy(epsilon=2)
+        ... except sx.InputError as error:
+        ...     print(error)
+        epsilon must be at most 1, not 2.0
+    """

@@ -6,40 +6,68 @@ from jax import Array
 
 from sptsjax.core import checks
 from sptsjax.core.component import Component
+from sptsjax.core.types import Key
 from sptsjax.environments.sampling import in_ball, on_sphere
 
 
 class SphereMu(Component):
-    """mu is uniform on the sphere of this radius."""
+    """Give each run its own mu, of shape (dim,), with a random direction and |mu| = radius.
+
+    Args:
+        radius: the radius of the sphere on which mu is uniform.
+
+    Example:
+        >>> mu = sx.SphereMu(radius=2)(jax.random.key(0), dim=2)
+        >>> print(f"{np.linalg.norm(mu):.3f}")
+        2.000
+    """
 
     radius: float = 1.0
 
     def validate(self) -> None:
         checks.number("radius", self.radius, 0)
 
-    def __call__(self, key: Array, dim: int) -> Array:
+    def __call__(self, key: Key, dim: int) -> Array:
         return self.radius * on_sphere(key, (dim,))
 
 
 class BallMu(Component):
-    """mu is uniform in the ball of this radius."""
+    """Give each run its own mu, of shape (dim,), uniform among those with |mu| <= radius.
+
+    Args:
+        radius: the radius of the ball.
+
+    Example:
+        >>> mu = sx.BallMu(radius=2)(jax.random.key(0), dim=2)
+        >>> print(mu.shape, np.linalg.norm(mu) < 2)
+        (2,) True
+    """
 
     radius: float = 1.0
 
     def validate(self) -> None:
         checks.number("radius", self.radius, 0)
 
-    def __call__(self, key: Array, dim: int) -> Array:
+    def __call__(self, key: Key, dim: int) -> Array:
         return self.radius * in_ball(key, (dim,))
 
 
 class GaussianMu(Component):
-    """mu is N(0, sd^2 I)."""
+    """Give each run its own mu, of shape (dim,), drawn from N(0, sd^2 I).
+
+    Args:
+        sd: the standard deviation of each entry.
+
+    Example:
+        >>> mu = sx.GaussianMu(sd=0.5)(jax.random.key(0), dim=4000)
+        >>> print(f"{np.asarray(mu).std():.1f}")
+        0.5
+    """
 
     sd: float = 1.0
 
     def validate(self) -> None:
         checks.number("sd", self.sd, 0)
 
-    def __call__(self, key: Array, dim: int) -> Array:
+    def __call__(self, key: Key, dim: int) -> Array:
         return self.sd * jax.random.normal(key, (dim,), jnp.float32)

@@ -13,9 +13,22 @@ KIM_PAIK_CASES: dict[str, Any] = {"i": Constant(), "ii": MinusBest(), "iii": Log
 
 
 def kim_paik(arms: int = 2, case: str = "ii", noise_sd: float = 0.1) -> Environment:
-    """The authors' experiment: block contexts with d = 10, their mu, and Gaussian noise.
+    """The environment of Kim and Paik's (2019) experiment.
 
-    The confounder is 0 in case "i", minus the best mean in case "ii", and log t in case "iii".
+    It has `Blocks` contexts of length 10, Gaussian noise, and
+
+        mu = (-0.55, 0.666, -0.09, -0.232, 0.244, 0.55, -0.666, 0.09, 0.232, -0.244)
+
+    Args:
+        arms: 2, 3, 6 or 11. The authors use 2 and 6.
+        case: which confounder. It is 0 in case "i", -max_i b_i.mu in case "ii", and log t in
+            case "iii".
+        noise_sd: the standard deviation of the noise.
+
+    Example:
+        >>> env = sx.kim_paik(arms=6, case="iii")
+        >>> env.contexts, env.confounder
+        (Blocks(arms=6, dim=10), Logarithmic(scale=1.0))
     """
     checks.choice("case", case, KIM_PAIK_CASES)
     checks.number("noise_sd", checks.real("noise_sd", noise_sd), 0)

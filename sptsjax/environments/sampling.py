@@ -4,19 +4,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sptsjax.core.types import Key, Shape
 
-def open_uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
+
+def open_uniform(key: Key, shape: Shape = ()) -> Array:
     """Uniform on (0, 1), symmetric about 1/2 and never at either end."""
     return jax.random.uniform(key, shape, jnp.float32) + 2.0**-24
 
 
-def on_sphere(key: Array, shape: tuple[int, ...]) -> Array:
+def on_sphere(key: Key, shape: Shape) -> Array:
     """Points uniform on the unit sphere of the last axis."""
     x = jax.random.normal(key, shape, jnp.float32)
     return x * lax.rsqrt((x * x).sum(-1, keepdims=True))
 
 
-def in_ball(key: Array, shape: tuple[int, ...]) -> Array:
+def in_ball(key: Key, shape: Shape) -> Array:
     """Points uniform in the unit ball of the last axis."""
     direction_key, radius_key = jax.random.split(key)
     volume = 1 - jax.random.uniform(radius_key, (*shape[:-1], 1), jnp.float32)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sptsjax.core import checks
+from sptsjax.core.types import Key
 from sptsjax.policies import thompson
 from sptsjax.policies.centred import CentredPolicy
 from sptsjax.policies.choice import Decision, draw
@@ -14,15 +15,35 @@ from sptsjax.policies.regression import State, Terms, whiten
 
 
 class ActionCenteredTS(CentredPolicy):
-    """Arm 0 is "do nothing". The candidate is the best other arm under
-    mu_tilde ~ N(mu_hat, v^2 B^-1), and s is its context minus arm 0's. Play it with probability
-    p = clip(Phi(s.mu_hat / (v |s|)), p_min, p_max), and arm 0 otherwise.
+    """Action-centered Thompson sampling (Greenewald, Tewari, Murphy and Klasnja, 2017).
 
+    It suits a trial in which arm 0 is "do nothing" and there are limits on how often to treat. The
+    candidate is the best arm other than 0 under a draw mu_tilde from N(mu_hat, v^2 B^-1). Let s be
+    its context minus arm 0's, and Phi the normal distribution function. The candidate is played
+    with probability p, and arm 0 otherwise. With the reward r and the baseline c,
+
+        p = clip(Phi(s.mu_hat / (v sqrt(s^T B^-1 s))), p_min, p_max)
         B += p (1 - p) s s^T
         y += (played - p) s (r - c)
 
-    `probs` is conditional on the candidate: p there, 1 - p on arm 0, and zero elsewhere. When arm
-    0 is masked the candidate is played for certain, and nothing is learned.
+    where `played` is 1 if the candidate was played, and 0 if not. The decision's `probs` is
+    conditional on the candidate: it has p there, 1 - p on arm 0, and zero elsewhere. When arm 0 is
+    not available, the candidate is played for certain and nothing is learned.
+
+    Args:
+        v: the scale of the draw, in units of reward. A larger value explores more.
+        p_min: the least probability of playing the candidate.
+        p_max: the greatest probability of playing the candidate.
+        ridge: the regression starts from B = ridge I and y = 0.
+        baseline: which c to subtract: "none", "ridge" or "learned". See `CentredPolicy`.
+        learning_rate: the step size of the learned baseline.
+        optimizer: the optax optimiser of the learned baseline.
+
+    Example:
+        >>> policy = sx.ActionCenteredTS(p_max=0.75)
+        >>> state = policy.init(2)._replace(y=np.array([0.0, 1.0]))  # treating is clearly better
+        >>> print(policy.act(jax.random.key(0), state, np.eye(2)).probs)
+        [0.25 0.75]
     """
 
     needs_control_arm: ClassVar[bool] = True
@@ -37,7 +58,7 @@ class ActionCenteredTS(CentredPolicy):
         checks.number("p_max", self.p_max, 0, 1)
         checks.number("p_max - p_min", self.p_max - self.p_min, 0)
 
-    def choose(self, key: Array, state: State, contexts: Array, available: Array) -> Decision:
+    def choose(self, key: Key, state: State, contexts: Array, available: Array) -> Decision:
         candidate_key, arm_key = jax.random.split(key)
         rows, arms = self.features(contexts), jnp.arange(len(contexts))
         others = available & (arms > 0)

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from sptsjax.core import checks, lapack
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
-from sptsjax.core.types import PyTree
+from sptsjax.core.types import Key, PolicyState, PyTree
 from sptsjax.policies import regression
 from sptsjax.policies.choice import Decision
 
@@ -22,10 +22,32 @@ Result = TypeVar("Result")
 
 
 class Policy(Component):
-    """A bandit policy, written for one run. Subclasses define `choose` and `learn`.
+    """A bandit policy, written for one run. This is the base of every policy.
 
-    The default state is the regression (B, y, t), starting from B = ridge I. Override `start`
-    and `estimate` to keep another.
+    To use a policy one round at a time, call `init`, `act` and `update`. These check their input.
+    On concrete values, a NaN, a wrong shape or an empty pool of arms raises `InputError`. Under
+    `jit` only shapes can be checked. There, an empty pool or a score that is not finite gives
+    `arm == -1`, from which `update` learns nothing.
+
+    To write a policy, subclass this, annotate its fields, and define `choose` and `learn`. The
+    default state is a `State`, which holds a ridge regression. Override `start` and `estimate` to
+    keep something else. `testing.check_policy` looks for the common mistakes.
+
+    Args:
+        ridge: the regression starts from B = ridge I and y = 0. It must be above 0.
+
+    Example:
+        >>> class LargestFeature(sx.Policy):
+        ...     feature: int = 0
+        ...
+        ...     def choose(self, key, state, contexts, available):
+        ...         return sx.draw(key, sx.greedy(contexts[:, self.feature], available))
+        ...
+        ...     def learn(self, state, contexts, decision, reward):
+        ...         return state
+        >>> policy = LargestFeature(feature=1)
+        >>> int(policy.act(jax.random.key(0), policy.init(2), np.eye(2)).arm)
+        1
     """
 
     _: KW_ONLY
@@ -42,32 +64,124 @@ class Policy(Component):
         super().__post_init__()
         checks.number("ridge", self.ridge, 0, strict=True)
 
-    def start(self, dim: int) -> Any:
-        """The state before the first round."""
+    def start(self, dim: int) -> PolicyState:
+        """Make the state before the first round. Override this to keep a state of your own.
+
+        Args:
+            dim: the length of a context.
+
+        Returns:
+            An array, or any pytree of arrays. `learn` must keep its shapes and dtypes.
+
+        Example:
+            >>> class Counting(sx.Policy):
+            ...     def start(self, dim):
+            ...         return {"seen": jnp.zeros(dim)}
+            >>> print(Counting().init(2)["seen"])
+            [0. 0.]
+        """
         return regression.prior(dim, self.ridge)
 
-    def choose(self, key: Array, state: Any, contexts: Array, available: Array) -> Decision:
-        """Pick an arm. Unavailable arms have zero contexts and must get probability zero."""
+    def choose(self, key: Key, state: PolicyState, contexts: Array, available: Array) -> Decision:
+        """Choose an arm. Every policy defines this, and `act` calls it.
+
+        Args:
+            key: a random key for this round alone.
+            state: what the policy has learned so far.
+            contexts: (arms, dim). The row of an arm that is not available is zero.
+            available: (arms,) of bool. An arm that is not available must get probability zero.
+
+        Returns:
+            A `Decision`. The easy way to make one is `draw(key, probs)`.
+
+        Example:
+            >>> class Coin(sx.Policy):
+            ...     def choose(self, key, state, contexts, available):
+            ...         return sx.draw(key, available / available.sum())
+            >>> print(Coin().act(jax.random.key(0), (), np.eye(2)).probs)
+            [0.5 0.5]
+        """
         raise NotImplementedError(f"{type(self).__name__} must define choose")
 
-    def pick(self, key: Array, state: Any, contexts: Array, available: Array) -> Array:
-        """The arm alone. Replay calls this on every event, and `choose` only on a match.
+    def pick(self, key: Key, state: PolicyState, contexts: Array, available: Array) -> Array:
+        """Choose an arm, and leave out the probabilities. By default this is `act(...).arm`.
 
-        Override it where an arm can be drawn from pi without computing pi. `choose` with the same
-        key must then return an unbiased estimate of pi that is independent of that arm.
+        Replay calls this on every event of a log, and `choose` only when the arm matches the
+        logged one. So override it where an arm can be drawn from pi without computing pi. `choose`
+        with the same key must then return an unbiased estimate of pi, independent of that arm.
+
+        Args:
+            key: a random key for this round alone.
+            state: what the policy has learned so far.
+            contexts: (arms, dim). The row of an arm that is not available is zero.
+            available: (arms,) of bool.
+
+        Returns:
+            (), the number of the arm.
+
+        Example:
+            >>> available = np.array([False, True])
+            >>> int(sx.Uniform().pick(jax.random.key(0), (), np.eye(2), available))
+            1
         """
         return self.act(key, state, contexts, available).arm
 
-    def learn(self, state: Any, contexts: Array, decision: Decision, reward: Array) -> Any:
-        """The state after `reward`."""
+    def learn(
+        self, state: PolicyState, contexts: Array, decision: Decision, reward: Array
+    ) -> PolicyState:
+        """Learn from one round. Every policy defines or inherits this, and `update` calls it.
+
+        Args:
+            state: the state from which the policy chose.
+            contexts: (arms, dim). The row of an arm that was not available may hold anything.
+            decision: what `choose` returned.
+            reward: (), the reward of the arm that was played.
+
+        Returns:
+            The next state, with the same shapes and dtypes.
+
+        Example:
+            >>> class Earnings(sx.Policy):
+            ...     def learn(self, state, contexts, decision, reward):
+            ...         return state.at[decision.arm].add(reward)
+            >>> decision = sx.Decision(arm=1, probs=np.array([0.5, 0.5]))
+            >>> print(Earnings().update(jnp.zeros(2), np.eye(2), decision, reward=3.0))
+            [0. 3.]
+        """
         raise NotImplementedError(f"{type(self).__name__} must define learn")
 
-    def estimate(self, state: Any) -> Array | None:
-        """mu_hat, or None if there is none. Under a feature map, it has the features' length."""
+    def estimate(self, state: PolicyState) -> Array | None:
+        """The policy's estimate of mu, which by default is mu_hat = B^-1 y.
+
+        Args:
+            state: what the policy has learned so far.
+
+        Returns:
+            (dim,), or None if the policy has no estimate. Under a feature map, it has the length
+            of the features.
+
+        Example:
+            >>> policy = sx.SemiparametricTS(ridge=4)
+            >>> state = policy.init(2)._replace(y=np.array([2.0, 1.0]))
+            >>> print(policy.estimate(state).round(2))
+            [0.5  0.25]
+        """
         return regression.solve(state) if isinstance(state, regression.State) else None
 
-    def init(self, dim: int) -> Any:
-        """The state before the first round, for contexts of length `dim`."""
+    def init(self, dim: int) -> PolicyState:
+        """The state before the first round.
+
+        Args:
+            dim: the length of a context.
+
+        Returns:
+            A pytree of ordinary arrays. For the built-in policies that learn, it is a `State`.
+
+        Example:
+            >>> state = sx.SemiparametricTS(ridge=3).init(dim=2)
+            >>> state.B.tolist(), state.y.tolist()
+            ([[3.0, 0.0], [0.0, 3.0]], [0.0, 0.0])
+        """
         state = self.start(checks.integer("dim", dim, 1, checks.MAX_DIM))
         for leaf in jax.tree.leaves(state):
             if not valid_jaxtype(leaf):
@@ -76,16 +190,33 @@ class Policy(Component):
         return state
 
     def act(
-        self, key: Array, state: Any, contexts: ArrayLike, available: ArrayLike | None = None
+        self, key: Key, state: PolicyState, contexts: ArrayLike, available: ArrayLike | None = None
     ) -> Decision:
-        """Choose among `contexts` (arms, dim), optionally only where `available` (arms,) holds."""
+        """Choose an arm. The state does not change until you call `update`.
+
+        Args:
+            key: a JAX random key. Use a new one in each round.
+            state: from `init` or `update`.
+            contexts: (arms, dim), a row of features for each arm.
+            available: (arms,) of bool, the arms that may be played. By default all of them may.
+
+        Returns:
+            A `Decision`, which holds the arm and each arm's probability.
+
+        Example:
+            >>> policy, key = sx.SemiparametricTS(), jax.random.key(0)
+            >>> state = policy.init(2)
+            >>> print(policy.act(key, state, np.eye(2)).probs)
+            [0.5 0.5]
+            >>> print(policy.act(key, state, np.eye(2), available=[False, True]).probs)
+            [0. 1.]
+        """
         rows = _as_rows(contexts)
         mask: Any = np.ones(len(rows), bool) if available is None else _as_array(available)
-        if mask.shape != rows.shape[:1] or mask.dtype != bool:
-            raise InputError(
-                f"available must be {len(rows)} booleans, one for each arm, "
-                f"not {mask.dtype} of shape {mask.shape}"
-            )
+        wanted = f"available must be {len(rows)} booleans, one for each arm"
+        checks.shape(f"{wanted}, so of shape ({len(rows)},)", mask, len(rows))
+        if mask.dtype != bool:
+            raise InputError(f"{wanted}, not {mask.dtype}")
         if not checks.is_traced(mask):
             if not np.asarray(mask).any():
                 raise InputError("available must allow at least one arm")
@@ -93,14 +224,35 @@ class Policy(Component):
                 checks.finite("contexts", np.asarray(rows)[np.asarray(mask)])
         return _choose(self, key, state, rows, mask)
 
-    def update(self, state: Any, contexts: ArrayLike, decision: Decision, reward: ArrayLike) -> Any:
-        """The state after playing `decision` on `contexts` and receiving `reward`."""
+    def update(
+        self, state: PolicyState, contexts: ArrayLike, decision: Decision, reward: ArrayLike
+    ) -> PolicyState:
+        """Learn from the reward of a decision.
+
+        Args:
+            state: the state from which the policy chose. It is left as it is.
+            contexts: (arms, dim), the same that `act` was given.
+            decision: what `act` returned.
+            reward: (), the reward of the arm that was played.
+
+        Returns:
+            The next state.
+
+        Example:
+            >>> policy = sx.SemiparametricTS()
+            >>> decision = sx.Decision(arm=0, probs=np.array([0.5, 0.5]))
+            >>> state = policy.update(policy.init(2), np.eye(2), decision, reward=1.0)
+            >>> print(policy.estimate(state).round(2))
+            [ 0.5 -0.5]
+        """
         rows = _as_rows(contexts)
-        if np.shape(decision.probs) != rows.shape[:1]:
-            raise InputError(
-                f"contexts has {len(rows)} arms, but decision.probs has shape "
-                f"{np.shape(decision.probs)}; pass the contexts that act was given"
-            )
+        checks.shape("decision.arm must be one integer, of shape ()", _as_array(decision.arm))
+        checks.shape(
+            f"pass update the contexts that act was given; these have {len(rows)} arms, so "
+            f"decision.probs must have shape ({len(rows)},)",
+            _as_array(decision.probs),
+            len(rows),
+        )
         if not checks.is_traced(decision.arm):
             arm = checks.integer("decision.arm", int(decision.arm), 0, len(rows) - 1)
             if not checks.is_traced(rows):
@@ -108,7 +260,7 @@ class Policy(Component):
         return _learn(self, state, rows, decision, checks.real("reward", reward))
 
 
-def check_policy_type(policy: Any) -> None:
+def check_policy_type(policy: object) -> None:
     if not isinstance(policy, Policy):
         raise InputError(f"policy must be an instance of sptsjax.Policy, not {policy!r}")
 
@@ -118,18 +270,19 @@ def _depth_of(method: str, cls: type) -> int:
     return next(depth for depth, base in enumerate(cls.__mro__) if method in vars(base))
 
 
-def _as_array(value: Any) -> Any:
+def _as_array(value: ArrayLike) -> Any:
     return value if isinstance(value, jax.Array) else np.asarray(value)
 
 
 def _as_rows(contexts: ArrayLike) -> Any:
     rows = _as_array(contexts)
-    if rows.ndim != 2 or 0 in rows.shape:
-        raise InputError(f"contexts must have shape (arms, dim), not {rows.shape}")
+    checks.shape("contexts must have shape (arms, dim)", rows, None, None)
+    if not rows.size:
+        raise InputError(f"contexts must have shape (arms, dim), with neither 0, not {rows.shape}")
     return rows
 
 
-def _check_width(policy: Policy, state: Any, contexts: Array) -> None:
+def _check_width(policy: Policy, state: PolicyState, contexts: Array) -> None:
     """The state must be one that `init` makes for contexts of this length."""
 
     def estimate_for(dim: int) -> Any:
@@ -167,14 +320,18 @@ def _compiled_when_eager(function: Callable[..., Result]) -> Callable[..., Resul
 
 
 @_compiled_when_eager
-def _choose(policy: Policy, key: Array, state: Any, contexts: Array, available: Array) -> Decision:
+def _choose(
+    policy: Policy, key: Key, state: PolicyState, contexts: Array, available: Array
+) -> Decision:
     _check_width(policy, state, contexts)
     contexts = jnp.where(available[:, None], contexts.astype(float), 0)
     return policy.choose(key, state, contexts, available)
 
 
 @_compiled_when_eager
-def _learn(policy: Policy, state: Any, contexts: Array, decision: Decision, reward: Array) -> Any:
+def _learn(
+    policy: Policy, state: PolicyState, contexts: Array, decision: Decision, reward: Array
+) -> PolicyState:
     """Where no arm could be chosen, nothing is learned."""
     _check_width(policy, state, contexts)
     learned = policy.learn(state, contexts.astype(float), decision, reward)

@@ -3,11 +3,12 @@
 nu - c is still a confounder, so the model holds, and a good c removes most of the variance.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from sptsjax.core.types import PyTree
 from sptsjax.policies import regression
 from sptsjax.policies.regression import State
 
@@ -25,14 +26,14 @@ class Outcome(NamedTuple):
 class Baseline:
     """c = 0: the algorithms as analysed. The other baselines override this one."""
 
-    def start(self, dim: int) -> Any:
+    def start(self, dim: int) -> PyTree:
         return ()
 
     def trust(self, t: Array) -> Array | float:
         """The weight of round t in B and y."""
         return 1.0
 
-    def step(self, memory: Any, outcome: Outcome) -> tuple[Array, Any]:
+    def step(self, memory: PyTree, outcome: Outcome) -> tuple[Array, PyTree]:
         """This round's c, which depends on neither the arm nor its reward, and the next memory."""
         return jnp.zeros(()), memory
 

@@ -15,12 +15,39 @@ from sptsjax.policies.regression import State, Terms
 
 
 class CentredPolicy(Policy):
-    """Subclasses define `choose`, and either `terms` or `increments`.
+    """The base of the policies that centre the contexts, so that the confounder cancels.
 
-    baseline:      the c that is subtracted from rewards: "none", "ridge" or "learned"
-    learning_rate: of the learned baseline
-    optimizer:     of the learned baseline: the name of one in optax, or a function from the
-                   learning rate to an `optax.GradientTransformation`
+    Let pi_i be the probability of playing arm i, and a the arm that was played. Then
+
+        b_bar = sum_i pi_i b_i        X = b_a - b_bar
+
+    X has mean zero given the past. So in a sum of X (r - c), the confounder averages out. Here r is
+    the reward, and c is a baseline that is fixed before the arm is drawn. A good baseline removes
+    most of the variance of the estimate.
+
+    A subclass defines `choose`, and either `terms` or `increments`. This class does the centring,
+    keeps the baseline and updates the regression.
+
+    Args:
+        ridge: the regression starts from B = ridge I and y = 0.
+        baseline: which c to subtract. "none" is 0, as in the algorithms that the papers analyse.
+            "ridge" is the intercept of a ridge regression of past rewards on the played contexts.
+            "learned" is an online forecast, which follows a confounder that drifts.
+        learning_rate: the step size of the learned baseline.
+        optimizer: what trains the learned baseline. Give the name of an optimiser in optax, or a
+            function from the learning rate to an `optax.GradientTransformation`.
+
+    Example:
+        >>> class Explorer(sx.CentredPolicy):
+        ...     def choose(self, key, state, contexts, available):
+        ...         return sx.draw(key, available / available.sum())
+        ...
+        ...     def increments(self, centred, decision, excess):
+        ...         x = centred[decision.arm]
+        ...         return jnp.outer(x, x), x * excess
+        >>> policy, decision = Explorer(), sx.Decision(arm=0, probs=np.array([0.5, 0.5]))
+        >>> print(policy.update(policy.init(2), np.eye(2), decision, reward=4.0).y)
+        [ 2. -2.]
     """
 
     _: KW_ONLY
@@ -35,18 +62,70 @@ class CentredPolicy(Policy):
         check_optimizer(self.optimizer)
 
     def terms(self, centred: Array, decision: Decision, excess: Array) -> Terms:
-        """What the round teaches, given the rows b_i - b_bar and the reward less its baseline.
+        """Say what one round adds to B and y, as a weighted sum over some rows.
 
-        The rows come in any basis, so each x of the result must be a combination of them.
+        The rows may come in any basis, and so with any length. Each x of the result must therefore
+        be a linear combination of them. In return, the update is faster and more accurate than
+        `increments`.
+
+        Args:
+            centred: (arms, dim), the rows b_i - b_bar.
+            decision: what `choose` returned.
+            excess: (), the reward less its baseline, r - c.
+
+        Returns:
+            The `Terms` to add.
+
+        Example:
+            >>> centred = np.array([[0.5, -0.5], [-0.5, 0.5]])
+            >>> decision = sx.Decision(arm=0, probs=np.array([0.5, 0.5]))
+            >>> terms = sx.BOSE().terms(centred, decision, excess=np.array(4.0))
+            >>> print(terms.x, terms.weights, terms.moments)
+            [[ 0.5 -0.5]] [1.] [4.]
         """
         raise NotImplementedError(f"{type(self).__name__} must define terms or increments")
 
     def increments(self, centred: Array, decision: Decision, excess: Array) -> tuple[Array, Array]:
-        """What to add to B and y, for an update that cannot be written as `terms`."""
+        """Say what one round adds to B and y. Override this if `terms` cannot express it.
+
+        Args:
+            centred: (arms, dim), the rows b_i - b_bar.
+            decision: what `choose` returned.
+            excess: (), the reward less its baseline, r - c.
+
+        Returns:
+            What to add to B, (dim, dim), and what to add to y, (dim,).
+
+        Example:
+            >>> centred = np.array([[0.5, -0.5], [-0.5, 0.5]])
+            >>> decision = sx.Decision(arm=0, probs=np.array([0.5, 0.5]))
+            >>> dB, dy = sx.BOSE().increments(centred, decision, excess=np.array(4.0))
+            >>> dB.tolist(), dy.tolist()
+            ([[0.25, -0.25], [-0.25, 0.25]], [2.0, -2.0])
+        """
         return self.terms(centred, decision, excess).sums()
 
     def features(self, contexts: Array) -> Array:
-        """The rows that the policy regresses on. Override this with `start` for a feature map."""
+        """The rows that the policy regresses on. By default they are the contexts.
+
+        For a feature map, override this, and override `start` to give the state the new length.
+
+        Args:
+            contexts: (arms, dim).
+
+        Returns:
+            (arms, features).
+
+        Example:
+            >>> class Quadratic(sx.SemiparametricTS):
+            ...     def features(self, contexts):
+            ...         return jnp.hstack([contexts, contexts**2])
+            ...
+            ...     def start(self, dim):
+            ...         return super().start(2 * dim)
+            >>> Quadratic().features(np.array([[2.0], [3.0]])).tolist()
+            [[2.0, 4.0], [3.0, 9.0]]
+        """
         return contexts
 
     def start(self, dim: int) -> State:

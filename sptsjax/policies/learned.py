@@ -20,6 +20,7 @@ from jax import Array, lax
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import PyTree
 from sptsjax.policies.baselines import Baseline, Outcome
 
 Optimizer = str | Callable[..., Any]  # a name in optax, or rate -> optax.GradientTransformation
@@ -38,11 +39,11 @@ class Memory(NamedTuple):
     means: Array  # (3, 2): the running means less `last`, so that an offset costs no digits
     power: Array  # the slow running mean of the forecast's squared error
     weights: Array  # (3,)
-    optimizer: Any
+    optimizer: PyTree  # its state
 
 
 class LearnedBaseline(Baseline):
-    def __init__(self, optimizer: Optimizer, rate: float) -> None:
+    def __init__(self, optimizer: Optimizer, rate: float | Array) -> None:
         import optax  # slow to import, and nothing else needs it
 
         make = getattr(optax, optimizer) if isinstance(optimizer, str) else optimizer
@@ -92,7 +93,7 @@ class LearnedBaseline(Baseline):
         return self.predict(memory, expected), learned
 
 
-def check_optimizer(optimizer: Any) -> None:
+def check_optimizer(optimizer: object) -> None:
     if not isinstance(optimizer, str) and not callable(optimizer):
         raise InputError(
             'optimizer must be a name such as "adam", or a function from the learning rate to an '
@@ -112,7 +113,7 @@ def _try_one_round(optimizer: Optimizer) -> None:
             f"{checks.hint(optimizer, dir(optax))}"
         )
 
-    def one_round(x: Any) -> tuple[Array, Memory]:
+    def one_round(x: Array) -> tuple[Array, Memory]:
         baseline = LearnedBaseline(optimizer, x)
         return baseline.step(baseline.start(1), Outcome(jnp.int32(1), x[None], x[None], x, x[None]))
 

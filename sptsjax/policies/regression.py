@@ -1,13 +1,14 @@
 """The running ridge regression (B, y, t) that every learning policy keeps."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from sptsjax.core.numerics import compensated_add
 from sptsjax.core.operations import weighted_sums
+from sptsjax.core.types import PyTree
 from sptsjax.policies import factor
 from sptsjax.policies.factor import Factor
 
@@ -20,16 +21,36 @@ class _Fields(NamedTuple):
     t: Array  # rounds seen
     B_lost: Array  # what rounding has kept out of B and y so far
     y_lost: Array
-    baseline: Any = ()  # the reward baseline's memory
+    baseline: PyTree = ()  # the reward baseline's memory
     factor: Factor | None = None  # the same regression, factored; if None, B is factored on use
 
 
 class State(_Fields):
-    """A policy's state. The estimate of mu is B^-1 y. Change a field with `_replace`."""
+    """What a built-in policy has learned: a ridge regression, whose estimate is mu_hat = B^-1 y.
+
+    It is a named tuple of ordinary arrays. To change a field, use `_replace`, which keeps `factor`
+    in step with a new B or y.
+
+    Attributes:
+        B: (dim, dim), the ridge plus a weighted sum of outer products of contexts.
+        y: (dim,), a sum of contexts weighted by rewards.
+        t: (), how many rounds the policy has learned from.
+        B_lost: (dim, dim), what rounding has kept out of B so far. It is added back later.
+        y_lost: (dim,), the same for y.
+        baseline: the memory of the reward baseline, which is empty if there is none.
+        factor: the same regression in factored form, which is faster and more accurate to use. If
+            it is None, B is factored whenever it is needed.
+
+    Example:
+        >>> policy = sx.SemiparametricTS()
+        >>> state = policy.init(2)._replace(B=2 * np.eye(2), y=np.array([1.0, 3.0]))
+        >>> print(policy.estimate(state).round(2))
+        [0.5 1.5]
+    """
 
     __slots__ = ()
 
-    def _replace(self, **changes: Any) -> Self:  # type: ignore[override]
+    def _replace(self, **changes: PyTree) -> Self:  # type: ignore[override]
         """A copy with new fields. The factor follows a new B or y."""
         if self.factor is not None and changes.keys() & {"B", "y"} and "factor" not in changes:
             B, y = (jnp.asarray(changes.get(name, getattr(self, name)), float) for name in "By")
@@ -40,14 +61,29 @@ class State(_Fields):
 
 
 class Terms(NamedTuple):
-    """What a round teaches: B += sum_k weights_k x_k x_k^T and y += sum_k moments_k x_k."""
+    """What one round teaches a regression, as `CentredPolicy.terms` returns it.
+
+        B += sum_k weights_k x_k x_k^T
+        y += sum_k moments_k x_k
+
+    Attributes:
+        x: (terms, dim), a row for each term.
+        weights: (terms,), the weight of each row in B.
+        moments: (terms,), the weight of each row in y.
+
+    Example:
+        >>> terms = sx.Terms(x=np.eye(2), weights=np.array([1, 2]), moments=np.array([3, 0]))
+        >>> dB, dy = terms.sums()
+        >>> dB.tolist(), dy.tolist()
+        ([[1.0, 0.0], [0.0, 2.0]], [3.0, 0.0])
+    """
 
     x: Array  # (terms, dim)
     weights: Array  # (terms,)
     moments: Array  # (terms,)
 
     def sums(self) -> tuple[Array, Array]:
-        """What to add to B, and to y."""
+        """What to add to B, of shape (dim, dim), and what to add to y, of shape (dim,)."""
         return weighted_sums(*self)
 
 
@@ -59,7 +95,7 @@ def prior(dim: int, ridge: float, factored: bool = False) -> State:
     return State(B, zero[0], jnp.zeros((), jnp.int32), zero, zero[0], factor=kept)
 
 
-def accumulate(state: State, dB: Array, dy: Array, **changes: Any) -> State:
+def accumulate(state: State, dB: Array, dy: Array, **changes: PyTree) -> State:
     """B += dB and y += dy."""
     B, B_lost = compensated_add(state.B, state.B_lost, dB)
     y, y_lost = compensated_add(state.y, state.y_lost, dy)

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from sptsjax.core.operations import sum_over
+from sptsjax.core.types import Key
 from sptsjax.policies.choice import best_under, greedy
 from sptsjax.policies.regression import State, solve
 
@@ -21,7 +22,7 @@ DEFAULT_DRAWS = 64
 MAX_DRAWS = 1_000_000
 
 
-def sample_arm(key: Array, state: State, contexts: Array, v: float, available: Array) -> Array:
+def sample_arm(key: Key, state: State, contexts: Array, v: float, available: Array) -> Array:
     """The available arm that tops b_i.mu_tilde, for one draw of mu_tilde."""
     # Splitting off the last two keeps these draws apart from any that a caller makes from `key`.
     *_, tie_key, mu_key = jax.random.split(key, 4)
@@ -39,7 +40,7 @@ def prob_positive(mean: Array, white: Array, v: float) -> Array:
 
 
 def arm_probabilities(
-    key: Array, gaps: Array, white: Array, v: float, available: Array, draws: int
+    key: Key, gaps: Array, white: Array, v: float, available: Array, draws: int
 ) -> Array:
     """pi: exact for two arms, and an unbiased estimate from `draws` draws for more."""
     if len(gaps) == 0:
@@ -68,7 +69,7 @@ def _fewest_coordinates(white: Array) -> Array:
     return jnp.stack(columns, axis=1)
 
 
-def _share_of_wins(key: Array, gaps: Array, spread: Array, available: Array, draws: int) -> Array:
+def _share_of_wins(key: Key, gaps: Array, spread: Array, available: Array, draws: int) -> Array:
     """Count top scores over antithetic pairs from a randomly shifted lattice.
 
     The shift makes every point exactly normal; the lattice spreads the points evenly.
