@@ -2,23 +2,26 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import partial_eval
+from jax.typing import ArrayLike
 
 from sptsjax.core import checks, lapack
 from sptsjax.core.errors import InputError
 from sptsjax.core.trees import types_of
+from sptsjax.core.types import Key, PolicyState
 from sptsjax.environments.contexts import Ball, FixedArms
 from sptsjax.environments.environment import Environment
 from sptsjax.environments.noise import BernoulliRewards
 from sptsjax.policies.base import Policy, check_policy_type
 from sptsjax.policies.choice import Decision
-from sptsjax.simulation.single import simulate
+from sptsjax.simulation.single import Trace, simulate
+
+__all__ = ["check_policy"]
 
 DRAWS = 4096  # for each distribution that is checked
 RUNS, HORIZON = 16, 100
@@ -35,22 +38,36 @@ def check_policy(
     dim: int | None = None,
     contextual: bool | None = None,
 ) -> None:
-    """Raise `AssertionError`, naming the fault, unless `policy` keeps the contract:
+    """Check that a policy keeps the contract on which sweeps and replay rely.
 
-    - it runs under `jit`, `vmap` and `scan`, with its float fields traced, and stays finite
-    - `update` keeps the state's structure, shapes and dtypes
-    - `probs` is a distribution, and on average it is how often `act` and `pick` play each arm
-    - a masked arm is never played, and changes nothing
-    - arms that it cannot tell apart are played equally often (arm 0 may be special)
-    - with no confounder, it plays no worse than chance and its estimate does not oppose mu
+    - It runs under `jit`, `vmap` and `scan`, with its float fields traced, and stays finite.
+    - `update` keeps the state's structure, shapes and dtypes.
+    - `probs` is a distribution, and on average it is how often `act` and `pick` play each arm.
+    - An arm that is not available is never played, and changes nothing.
+    - Arms that it cannot tell apart are played equally often, though arm 0 may be special.
+    - With no confounder, it plays no worse than chance, and its estimate does not oppose mu.
 
-    arms:        the numbers of arms to try; by default the policy's field `arms`, or else 2 and 5
-    dim:         the length of a context; by default 3
-    contextual:  false for a policy that learns about each arm by its number, as a Beta-Bernoulli
-                 sampler does. It then meets indicators for contexts, and rewards of 0 or 1. By
-                 default, this is whether its choice reads the contexts
+    The seeds are fixed, so the same policy always gets the same answer.
 
-    The seeds are fixed.
+    Args:
+        policy: the policy to check.
+        arms: the number of arms to try, or several numbers. The default is the policy's own field
+            `arms` if it has one, and otherwise 2 and 5.
+        dim: the length of a context, which is 3 by default.
+        contextual: pass False for a policy that learns about each arm by its number, as a
+            Beta-Bernoulli sampler does. It then meets indicators for contexts, and rewards of 0
+            or 1. By default, this is whether its choice reads the contexts.
+
+    Raises:
+        AssertionError: if the policy breaks the contract. The message names the fault.
+
+    Example:
+        >>> class Careless(sx.Uniform):
+        ...     def choose(self, key, state, contexts, available):
+        ...         return sx.Decision(arm=jnp.zeros(()), probs=available / available.sum())
+        >>> sx.testing.check_policy(Careless())
+        Traceback (most recent call last):
+        AssertionError: arm must be one integer
     """
     check_policy_type(policy)
     arms = getattr(policy, "arms", (2, 5)) if arms is None else arms
@@ -68,7 +85,7 @@ def check_policy(
 
 
 def _reads_contexts(policy: Policy, arms: int, dim: int) -> bool:
-    def decide(contexts: jax.Array, state: Any) -> Decision:
+    def decide(contexts: jax.Array, state: PolicyState) -> Decision:
         return policy.act(jax.random.key(0), state, contexts)
 
     try:
@@ -105,17 +122,17 @@ def _check_on_numbered_arms(policy: Policy, arms: int, dim: int) -> None:
         _check_masking(policy, state, contexts, arms)
 
 
-def _require(holds: Any, fault: str) -> None:
+def _require(holds: ArrayLike, fault: str) -> None:
     if not np.all(holds):
         raise AssertionError(fault)
 
 
-def _numbers(state: Any) -> np.ndarray:
+def _numbers(state: PolicyState) -> np.ndarray:
     leaves = [x for x in jax.tree.leaves(state) if jnp.issubdtype(x.dtype, jnp.number)]
     return np.concatenate([[], *map(np.ravel, leaves)])
 
 
-def _check_shapes(policy: Policy, state: Any, contexts: np.ndarray) -> None:
+def _check_shapes(policy: Policy, state: PolicyState, contexts: np.ndarray) -> None:
     decision = jax.eval_shape(Policy.act, policy, jax.random.key(0), state, contexts)
     _require(isinstance(decision, Decision), "choose must return a Decision(arm, probs)")
     arm, probs = decision
@@ -128,7 +145,7 @@ def _check_shapes(policy: Policy, state: Any, contexts: np.ndarray) -> None:
     _require(before == after, f"learn must keep the state's layout, {before}, but gave {after}")
 
 
-def _check_runs(policy: Policy, env: Environment, loss_by_chance: float) -> Any:
+def _check_runs(policy: Policy, env: Environment, loss_by_chance: float) -> PolicyState:
     """Simulate, and return the state in which the first run ended."""
     trace, mu_hat = jax.device_get(_simulate_often(policy, env))
     _require(
@@ -157,8 +174,8 @@ def _regret_of_chance(arms: int, dim: int) -> float:
 
 @_jit
 @lapack.guarded
-def _simulate_often(policy: Policy, env: Environment) -> Any:
-    def run(key: jax.Array) -> Any:
+def _simulate_often(policy: Policy, env: Environment) -> tuple[Trace, jax.Array | None]:
+    def run(key: Key) -> tuple[Trace, jax.Array | None]:
         trace = simulate(key, policy, env, HORIZON)
         return trace, policy.estimate(trace.state)
 
@@ -167,16 +184,20 @@ def _simulate_often(policy: Policy, env: Environment) -> Any:
 
 @_jit
 @lapack.guarded
-def _decide_often(policy: Policy, state: Any, contexts: Any, available: Any) -> Any:
-    def decide(key: jax.Array) -> Any:
+def _decide_often(
+    policy: Policy, state: PolicyState, contexts: jax.Array, available: jax.Array
+) -> tuple[jax.Array, ...]:
+    def decide(key: Key) -> tuple[jax.Array, ...]:
         picked = policy.pick(key, state, jnp.where(available[:, None], contexts, 0), available)
         return *policy.act(key, state, contexts, available), picked
 
     return jax.vmap(decide)(jax.random.split(jax.random.key(1), DRAWS))
 
 
-def _plays(policy: Policy, state: Any, contexts: np.ndarray, available: np.ndarray) -> np.ndarray:
-    """Check many decisions on one offer, and return the arms played as one-hot rows."""
+def _plays(
+    policy: Policy, state: PolicyState, contexts: np.ndarray, available: np.ndarray
+) -> np.ndarray:
+    """Check many decisions on one set of arms, and return the arms played as one-hot rows."""
     arms, probs, picks = map(np.asarray, _decide_often(policy, state, contexts, available))
     _require(np.isfinite(probs), f"probs must be finite, but is not for contexts\n{contexts}")
     _require(probs >= 0, "probs must not be negative")
@@ -199,13 +220,13 @@ def _agree(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(np.all(abs(gaps.mean(0)) <= 5 * gaps.std(0) / DRAWS**0.5 + 15 / DRAWS))
 
 
-def _check_choices(policy: Policy, state: Any, contexts: np.ndarray) -> None:
+def _check_choices(policy: Policy, state: PolicyState, contexts: np.ndarray) -> None:
     index = np.arange(len(contexts))
     for available in (index >= 0, index == 0, index == index[-1], index % 2 == 0):
         _plays(policy, state, contexts, available)
 
 
-def _check_ties(policy: Policy, state: Any, contexts: np.ndarray) -> None:
+def _check_ties(policy: Policy, state: PolicyState, contexts: np.ndarray) -> None:
     tied = _plays(policy, state, contexts, np.arange(len(contexts)) > 0)[:, 1:]
     _require(
         _agree(tied, tied[:, :1]),
@@ -213,7 +234,7 @@ def _check_ties(policy: Policy, state: Any, contexts: np.ndarray) -> None:
     )
 
 
-def _check_masking(policy: Policy, state: Any, contexts: np.ndarray, count: int) -> None:
+def _check_masking(policy: Policy, state: PolicyState, contexts: np.ndarray, count: int) -> None:
     """Masking all but the first `count` arms must be the same as leaving them out."""
     available = np.arange(len(contexts)) < count
     if not available.all():

@@ -5,23 +5,31 @@ import itertools
 import math
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
+from jax import Array
 
 from sptsjax.core import checks
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import Label
 
 MAX_CONFIGURATIONS = 250_000
 
 Labels = dict[str, Any]  # a value for each swept field
+Values: TypeAlias = Sequence[Label] | np.ndarray | Array  # all those of one swept field
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A policy or an environment at every combination of some values, as `grid` returns it.
+
+    Iterating gives each combination's labels, and the component that `build` makes of them.
+    """
+
     build: Callable[..., Any]
     axes: dict[str, tuple[Any, ...]]
 
@@ -34,14 +42,28 @@ class Grid:
             yield labels, self.build(**labels)
 
 
-def grid(base: Any, /, **fields: Any) -> Grid:
-    """`base` at every combination of the listed values. A field with no list is set, not swept.
+def grid(base: Component | Callable[..., object], /, **fields: Label | Values) -> Grid:
+    """Describe a policy or an environment at every combination of some values, to sweep over.
 
-    `base` is a policy, an environment, or a function that builds one. A dotted name reaches a part:
+    Each swept field becomes a dimension of the results. All values of a `float` field share one
+    compiled program. Any other kind of value, such as a number of arms, is compiled separately.
 
-        grid(SemiparametricTS(), v=[0.05, 0.1], baseline=["none", "ridge"])
-        grid(kim_paik, arms=[2, 6], case="iii")
-        grid(env, **{"noise.sd": [0.1, 0.3]})
+    Args:
+        base: a policy, an environment, or a function that builds one from keyword arguments.
+        **fields: for each field to sweep, a list, range or array of numbers or names. A single
+            value sets the field without sweeping it. A dotted name, such as "noise.sd", reaches a
+            field of a part.
+
+    Returns:
+        A grid, to pass to `sweep`, `tune` or `audit` in place of the policy or the environment.
+
+    Example:
+        >>> len(sx.grid(sx.SemiparametricTS(), v=[0.05, 0.1, 0.2], baseline=["none", "ridge"]))
+        6
+        >>> [labels for labels, env in sx.grid(sx.kim_paik, arms=[2, 6], case="iii")]
+        [{'arms': 2}, {'arms': 6}]
+        >>> [env.noise for labels, env in sx.grid(sx.kim_paik(), **{"noise.sd": [0.1, 0.3]})]
+        [GaussianNoise(sd=0.1), GaussianNoise(sd=0.3)]
     """
     if not isinstance(base, Component):
         if not callable(base):
@@ -58,7 +80,7 @@ def grid(base: Any, /, **fields: Any) -> Grid:
     return result
 
 
-def as_grid(thing: Any) -> Grid:
+def as_grid(thing: object) -> Grid:
     return thing if isinstance(thing, Grid) else Grid(lambda: thing, {})
 
 
@@ -70,11 +92,11 @@ def check_size(configurations: int) -> None:
         )
 
 
-def _is_list(values: Any) -> bool:
+def _is_list(values: Label | Values) -> TypeGuard[Values]:
     return isinstance(values, list | tuple | range) or np.ndim(values) > 0
 
 
-def axis(name: str, values: Any) -> tuple[Any, ...]:
+def axis(name: str, values: Values) -> tuple[Label, ...]:
     """The values of a swept field, checked, as plain Python numbers or names."""
     check_size(len(values))
     if not len(values):
@@ -90,7 +112,7 @@ def axis(name: str, values: Any) -> tuple[Any, ...]:
     return labels
 
 
-def _label(name: str, value: Any) -> Any:
+def _label(name: str, value: Any) -> Label:
     if type(value) in (bool, int, float, str):
         return value
     if (

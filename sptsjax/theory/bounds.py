@@ -20,11 +20,37 @@ Floats: TypeAlias = Any  # a number or an array of them, as the arguments broadc
 DELTA = 0.05
 
 p = 1 / (4 * math.e * math.sqrt(2 * math.pi))
-"""The least probability, at the theory's v, that mu_tilde overrates the best arm."""
+"""The least probability, at the theory's v, that the draw mu_tilde overrates the best arm.
+
+    p = 1 / (4 e sqrt(2 pi))
+
+Example:
+    >>> round(sx.theory.p, 4)
+    0.0367
+"""
 
 
 def l(t: ArrayLike, *, d: ArrayLike, R: ArrayLike, delta: ArrayLike = DELTA) -> Floats:  # noqa: E743
-    """(2R + 6) sqrt(d log(6 t^3 / delta)) + 1: how many widths mu_hat may be off in round t."""
+    """How far the estimate may be from the truth in round t, measured in widths.
+
+    The width of a centred context x is sqrt(x^T B^-1 x). With high probability, |x.(mu_hat - mu)|
+    is at most that width times
+
+        l(t) = (2 R + 6) sqrt(d log(6 t^3 / delta)) + 1
+
+    Args:
+        t: the round, counted from 1.
+        d: the length of a context.
+        R: the sub-Gaussian scale of the noise. For normal noise it is the standard deviation.
+        delta: the probability with which the bounds may fail.
+
+    Returns:
+        A float64 number. Any argument may be an array, and the result then has their common shape.
+
+    Example:
+        >>> print(sx.theory.l([1, 10_000], d=10, R=0.1).round(1))
+        [ 43.9 112.6]
+    """
     return radius(np, *_checked(t=t, d=d, R=R, delta=delta))
 
 
@@ -34,13 +60,44 @@ def radius(xp: ModuleType, t: Floats, d: Floats, R: Floats, delta: Floats) -> Fl
 
 
 def m(T: ArrayLike, *, d: ArrayLike, v: ArrayLike) -> Floats:
-    """v sqrt(4 d log(T d)): how many widths mu_tilde may be from mu_hat."""
+    """How far the draw mu_tilde may be from the estimate mu_hat, measured in widths as for `l`.
+
+        m(T) = v sqrt(4 d log(T d))
+
+    Args:
+        T: the horizon.
+        d: the length of a context.
+        v: the policy's exploration parameter.
+
+    Returns:
+        A float64 number. Any argument may be an array, and the result then has their common shape.
+
+    Example:
+        >>> print(sx.theory.m(10_000, d=10, v=0.1).round(2))
+        2.15
+    """
     T, d, v = _checked(T=T, d=d, v=v)
     return v * np.sqrt(4 * d * np.log(T * d))
 
 
 def theory_v(T: ArrayLike, *, d: ArrayLike, R: ArrayLike, delta: ArrayLike = DELTA) -> Floats:
-    """l(T) / sqrt(2): the least v for which the regret bound is proved."""
+    """The least v for which the regret bound is proved. It is far above any v that plays well.
+
+        v = l(T) / sqrt(2)
+
+    Args:
+        T: the horizon.
+        d: the length of a context.
+        R: the sub-Gaussian scale of the noise.
+        delta: the probability with which the bounds may fail.
+
+    Returns:
+        A float64 number. Any argument may be an array, and the result then has their common shape.
+
+    Example:
+        >>> print(sx.theory.theory_v(10_000, d=10, R=0.1).round(1))
+        79.6
+    """
     return l(*_checked(T=T), d=d, R=R, delta=delta) / math.sqrt(2)
 
 
@@ -52,13 +109,46 @@ def g(
     v: ArrayLike | None = None,
     delta: ArrayLike = DELTA,
 ) -> Floats:
-    """l(T) + m(T). By default, v is the theory's."""
+    """How far the draw mu_tilde may be from the true mu, measured in widths as for `l`.
+
+        g(T) = l(T) + m(T)
+
+    Args:
+        T: the horizon.
+        d: the length of a context.
+        R: the sub-Gaussian scale of the noise.
+        v: the policy's exploration parameter. The default is `theory_v`.
+        delta: the probability with which the bounds may fail.
+
+    Returns:
+        A float64 number. Any argument may be an array, and the result then has their common shape.
+
+    Example:
+        >>> print(sx.theory.g(10_000, d=10, R=0.1, v=0.1).round(1))
+        114.8
+    """
     v = theory_v(T, d=d, R=R, delta=delta) if v is None else v
     return m(T, d=d, v=v) + l(T, d=d, R=R, delta=delta)
 
 
 def width_bound(T: ArrayLike, *, d: ArrayLike) -> Floats:
-    """sqrt(2 d T log(1 + T/d)): the most that the played arms' widths can add up to."""
+    """The most that the widths of the played arms can add up to over T rounds.
+
+        sum_t sqrt(X_t^T B_t^-1 X_t) <= sqrt(2 d T log(1 + T / d))
+
+    X_t is the centred context of the arm that was played in round t.
+
+    Args:
+        T: the horizon.
+        d: the length of a context.
+
+    Returns:
+        A float64 number. Any argument may be an array, and the result then has their common shape.
+
+    Example:
+        >>> print(sx.theory.width_bound([100, 10_000], d=10).round())
+        [  69. 1175.]
+    """
     T, d = _checked(T=T, d=d)
     return np.sqrt(2 * d * T * np.log1p(T / d))
 
@@ -71,9 +161,24 @@ def regret_bound(
     v: ArrayLike | None = None,
     delta: ArrayLike = DELTA,
 ) -> Floats:
-    """(g / p) (5 sqrt(2 d T log(1 + T/d)) + 3 / T + 9 sqrt(2 T log(2 / delta))).
+    """The bound on cumulative regret after T rounds, which holds with probability 1 - delta.
 
-    By default, v is the theory's. For a smaller v this is a number, but no longer a theorem.
+        (g(T) / p) (5 sqrt(2 d T log(1 + T / d)) + 3 / T + 9 sqrt(2 T log(2 / delta)))
+
+    Args:
+        T: the horizon.
+        d: the length of a context.
+        R: the sub-Gaussian scale of the noise.
+        v: the policy's exploration parameter. The default is `theory_v`. For a smaller v the
+            formula still gives a number, but that number is no longer a theorem.
+        delta: the probability with which the bound may fail.
+
+    Returns:
+        A float64 number. Any argument may be an array, and the result then has their common shape.
+
+    Example:
+        >>> print(f"{sx.theory.regret_bound(10_000, d=10, R=0.1):.1e}")
+        4.1e+08
     """
     T, delta = _checked(T=T, delta=delta)
     terms = 5 * width_bound(T, d=d) + 3 / T + 9 * np.sqrt(2 * T * np.log(2 / delta))
@@ -81,7 +186,20 @@ def regret_bound(
 
 
 def break_even_horizon(*, d: int, R: float, delta: float = DELTA) -> float:
-    """The horizon from which the regret bound, at the theory's v, is below the trivial 2T."""
+    """The horizon from which the regret bound, at the theory's v, says something.
+
+    Under the paper's assumptions no policy can lose more than 2 in a round. This is the T at which
+    `regret_bound` falls below that trivial 2 T. The arguments must be single numbers.
+
+    Args:
+        d: the length of a context.
+        R: the sub-Gaussian scale of the noise.
+        delta: the probability with which the bound may fail.
+
+    Example:
+        >>> print(f"{sx.theory.break_even_horizon(d=10, R=0.1):.1e}")
+        1.2e+14
+    """
     from scipy.optimize import brentq
 
     for name, value in {"d": d, "R": R, "delta": delta}.items():
