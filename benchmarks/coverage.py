@@ -56,7 +56,7 @@ class Draws(NamedTuple):
         return jax.random.normal(jax.random.fold_in(self.key, 1), size)
 
 
-class RunConstants(NamedTuple):
+class World(NamedTuple):
     mu: list  # each arm's mean reward; with `arms`, the weights of normal contexts
     pay: object
     events: int
@@ -98,41 +98,41 @@ class RunConstants(NamedTuple):
 
 REPLAYS = {
     "clear winner": (
-        RunConstants([0.1, 0.2, 0.8], clicks, 1500),
+        World([0.1, 0.2, 0.8], clicks, 1500),
         {"uniform": sx.Uniform(), "TS, v = 0.5": sx.LinearTS(v=0.5)},
     ),
     "close arms": (
-        RunConstants([0.3, 0.36, 0.42, 0.5], clicks, 2400),
+        World([0.3, 0.36, 0.42, 0.5], clicks, 2400),
         {"TS, v = 0.1": sx.LinearTS(v=0.1), "LinUCB, alpha = 0.5": sx.LinUCB(alpha=0.5)},
     ),
     "rare clicks, uneven logging": (
-        RunConstants([0.005, 0.01, 0.03], clicks, 2500, [0.5, 0.3, 0.2]),
+        World([0.005, 0.01, 0.03], clicks, 2500, [0.5, 0.3, 0.2]),
         {"TS, v = 0.03": sx.LinearTS(v=0.03), "uniform": sx.Uniform()},
     ),
     "revenue": (
-        RunConstants([0.05, 0.1, 0.2], revenue, 1500),
+        World([0.05, 0.1, 0.2], revenue, 1500),
         {"TS, v = 0.1": sx.LinearTS(v=0.1), "LinUCB, alpha = 1": sx.LinUCB(alpha=1.0)},
     ),
     "contexts": (
-        RunConstants([0.3, -0.2, 0.1], normal, 1200, arms=4),
+        World([0.3, -0.2, 0.1], normal, 1200, arms=4),
         {"semiparametric TS": sx.SemiparametricTS(v=0.3), "LinUCB": sx.LinUCB(alpha=1.0)},
     ),
 }
 
 HEAVY = [0.899, 0.1, 0.001]
 EVALUATIONS = {
-    "even weights, clicks": RunConstants([0.1, 0.3, 0.5], clicks, 3000),
-    "mild weights, normal": RunConstants([1.0, 2.0, 3.0], normal, 3000, [0.5, 0.3, 0.2]),
-    "heavy weights, rare clicks": RunConstants([0.02, 0.03, 0.08], clicks, 20_000, HEAVY),
-    "heavy weights, -1 or 25": RunConstants([-0.5, 0.0, 1.0], recoded, 5000, HEAVY),
-    "heavy weights, nearly all 1": RunConstants([0.98, 0.97, 0.9], clicks, 5000, HEAVY),
-    "heavy weights, normal": RunConstants([1.0, 1.5, 3.0], normal, 5000, HEAVY),
-    "heavy weights, revenue": RunConstants([0.05, 0.1, 0.2], revenue, 5000, HEAVY),
-    "an arm due twice": RunConstants([0.1, 0.2, 0.7], clicks, 2000, HEAVY),
-    "about 5 clicks": RunConstants([0.002, 0.005, 0.008], clicks, 1000),
-    "about 10 purchases": RunConstants([0.005, 0.01, 0.015], revenue, 1000),
-    "40 rows, clicks": RunConstants([0.1, 0.3, 0.5], clicks, 40, [0.5, 0.3, 0.2]),
-    "40 rows, log-normal": RunConstants([1.0, 2.0, 3.0], skewed, 40, [0.5, 0.3, 0.2]),
+    "even weights, clicks": World([0.1, 0.3, 0.5], clicks, 3000),
+    "mild weights, normal": World([1.0, 2.0, 3.0], normal, 3000, [0.5, 0.3, 0.2]),
+    "heavy weights, rare clicks": World([0.02, 0.03, 0.08], clicks, 20_000, HEAVY),
+    "heavy weights, -1 or 25": World([-0.5, 0.0, 1.0], recoded, 5000, HEAVY),
+    "heavy weights, nearly all 1": World([0.98, 0.97, 0.9], clicks, 5000, HEAVY),
+    "heavy weights, normal": World([1.0, 1.5, 3.0], normal, 5000, HEAVY),
+    "heavy weights, revenue": World([0.05, 0.1, 0.2], revenue, 5000, HEAVY),
+    "an arm due twice": World([0.1, 0.2, 0.7], clicks, 2000, HEAVY),
+    "about 5 clicks": World([0.002, 0.005, 0.008], clicks, 1000),
+    "about 10 purchases": World([0.005, 0.01, 0.015], revenue, 1000),
+    "40 rows, clicks": World([0.1, 0.3, 0.5], clicks, 40, [0.5, 0.3, 0.2]),
+    "40 rows, log-normal": World([1.0, 2.0, 3.0], skewed, 40, [0.5, 0.3, 0.2]),
 }
 
 

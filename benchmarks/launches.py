@@ -15,6 +15,8 @@ from sptsjax.compiler.forms import choose_form
 from sptsjax.compiler.kernels import Block
 from sptsjax.runtime import signature
 from sptsjax.runtime.program import Program
+from sptsjax.runtime.source import Configuration
+from sptsjax.simulation.recurrence import SimulatedRun
 from sptsjax.specs.catalog import POLICIES
 
 H100 = {
@@ -59,8 +61,10 @@ def innermost_loop(text):
 def main():
     print_header("policy", "kernels", "copies", "library calls")
     for name, kind in POLICIES.items():
-        (shape,) = signature.group({name: (kind(), sx.kim_paik(2))})
-        program = Program(shape, "", choose_form(shape), Block(16, 8192, "gpu"), h100().devices)
+        (shape,) = signature.group({name: Configuration(kind(), sx.kim_paik(2), {})})
+        program = Program(
+            choose_form(SimulatedRun(shape)), "", Block(16, 8192, "gpu"), h100().devices
+        )
         body = innermost_loop(program.lower().compile().as_text())
         print_row(name, *(body.count(f" {op}(") for op in ("fusion", "copy", "custom-call")))
 

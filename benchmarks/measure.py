@@ -25,6 +25,7 @@ class Cell(NamedTuple):
     dtype: str = "float32"
     draws: int = 64
     baseline: str = "none"
+    observers: tuple[str, ...] = ()  # keys of `_observers()`
     seconds: float = 1.0  # about how long each timing lasts
     repeats: int = 3
 
@@ -79,6 +80,21 @@ def problem(cell):
     return grid, sx.Environment(contexts, true_mu(cell.dim), sx.MinusBest())
 
 
+def _observers():
+    import sptsjax as sx
+
+    def hesitation(step):
+        return 1 - step.decision.probs.max()
+
+    return {
+        "hesitation": hesitation,
+        "total hesitation": sx.Total(hesitation),
+        "total loss": sx.Total(lambda step: step.loss),
+        "probs": lambda step: step.decision.probs,
+        "estimate": lambda step: step.policy.estimate(step.state),
+    }
+
+
 # Each of these returns a function that plays a given number of rounds in every lane.
 
 
@@ -86,12 +102,22 @@ def _sweep(cell):
     import sptsjax as sx
 
     grid, env = problem(cell)
+    options = {"runs": cell.runs, "progress": False}
+    if cell.observers:
+        options["observe"] = {name: _observers()[name] for name in cell.observers}
 
     def play(horizon):
         records = min(200, 1 + horizon // 50)  # the default, at the paper's horizon and beyond
-        sx.sweep(grid, env, runs=cell.runs, horizon=horizon, records=records, progress=False)
+        sx.sweep(grid, env, horizon=horizon, records=records, **options)
 
     return play
+
+
+def _audit(cell):
+    import sptsjax as sx
+
+    options = {"runs": cell.runs, "fit_growth": False, "progress": False}
+    return lambda horizon: sx.audit(*problem(cell), horizon=horizon, **options)
 
 
 def _cli(cell):
@@ -184,6 +210,7 @@ def _numpy(cell):
 
 INTERFACES = {
     "sweep": _sweep,
+    "audit": _audit,
     "cli": _cli,
     "simulate": _simulate,
     "steps": functools.partial(_steps, ours=True),

@@ -34,9 +34,9 @@ v = [0.05, 0.1]
 COMMAND = """
 import resource, sys
 from sptsjax.cli import main
-from sptsjax.sweeps import execution
+from sptsjax.runtime import loop
 
-execution.SECONDS_PER_CHECKPOINT = 0
+loop.SECONDS_PER_CHECKPOINT = 0
 if largest := int(sys.argv[1]):
     resource.setrlimit(resource.RLIMIT_FSIZE, (largest, largest))
 sys.exit(main(["sweep", sys.argv[2], "--out", sys.argv[3]]))
@@ -101,6 +101,8 @@ def crash_test(spec: Path, scratch: Path, kills: int, seed: int = 0) -> Outcome:
         require(process, 0, -signal.SIGKILL)
         if process.returncode == 0:  # it finished first, so the other kills need a new sweep
             folders.append(scratch / f"broken{len(folders)}")
+            if len(folders) > 3 * kills:
+                raise RuntimeError("the sweep keeps finishing before it is killed")
         else:
             killed += 1
             with_checkpoint += any(folders[-1].glob("checkpoints/*.npz"))

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from sptsjax.runtime.tasks import Metric, Task, Variable
+from sptsjax.runtime.source import Metric, Variable
+from sptsjax.runtime.tasks import Task
 from sptsjax.store.schema import Entry, Point, ResultSchema
 from sptsjax.sweeps.buffer import ResultBuffer
 
@@ -37,7 +38,10 @@ def made_up(policies, environment_fields=(), metric=REGRET, matched=None):
     runs, described = range(finals.shape[1]), {"policy": {}, "environment": {}}
     fields, configurations = list(environment_fields), dict.fromkeys(rows, described)
     settings = {"rewards": "binary", "uniform_reward": 0.01}
-    schema = ResultSchema(settings, runs, STOPS, metric, variables, fields, entries, configurations)
+    source = "simulation" if matched is None else "log"
+    schema = ResultSchema(
+        source, settings, runs, STOPS, metric, variables, {}, {}, fields, entries, configurations
+    )
     buffer = ResultBuffer(schema)
     buffer.add(Task(tuple(rows), runs), table)
     return buffer.results([])

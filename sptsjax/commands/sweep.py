@@ -11,6 +11,7 @@ from sptsjax.core.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from sptsjax.core.types import Json
     from sptsjax.specs import Spec
     from sptsjax.sweeps.results import Results
 
@@ -115,7 +116,7 @@ def _estimate(spec: "Spec", folder: Path | None) -> None:
     if spec.tuning is not None:  # the grid gets the tuning runs, and only the choices the others
         search = plan
         if "tune_on" in spec.tuning:
-            options: dict[str, Any] = spec.options | {"runs": searched}
+            options: Json = spec.options | {"runs": searched}
             search = make_plan(spec.policies, spec.tuning["tune_on"], **options)
         tuned = needed.configurations * searched
         fresh = len(as_grid(spec.env)) * len(spec.policies) * runs

@@ -1,9 +1,9 @@
 """A log given as arrays."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
@@ -19,7 +19,9 @@ class ArrayReader(Reader):
 
     how_to_give_pools = "mark each event's arms in available"
 
-    def __init__(self, contexts: Any, arm: Any, reward: Any, **optional: Any) -> None:
+    def __init__(
+        self, contexts: ArrayLike, arm: ArrayLike, reward: ArrayLike, **optional: ArrayLike | None
+    ) -> None:
         super().__init__()
         self.contexts = _numbers("contexts", contexts)
         if self.contexts.ndim not in (2, 3) or 0 in self.contexts.shape:
@@ -72,7 +74,7 @@ class ArrayReader(Reader):
         return Events(user, pool, shown, part["reward"], propensity, position, members, features)
 
 
-def _numbers(name: str, values: Any) -> np.ndarray:
+def _numbers(name: str, values: ArrayLike) -> np.ndarray:
     try:
         array = np.asarray(values)
         return array if array.dtype.kind in "biuf" else array.astype(float)

@@ -48,6 +48,7 @@ class Reader:
         self.is_uniform = False
         self.control: str | None = None  # the "do nothing" arm, which has slot 0
         self.first_named: dict[str, str] = {}  # the place where each arm first appears
+        self.probs: np.ndarray | None = None  # (events, slots), if every arm's is known
 
     def place(self, event: int) -> str:
         """Where the user can find an event, counted from 0."""

@@ -8,6 +8,7 @@ from sptsjax.logs.tally import TOLERANCE, Tally
 
 MOST_WEIGHT_LOST = 0.1
 FEW_MATCHES = 30
+MOST_PLAY_UNSUPPORTED = 0.02
 
 
 def replay_floor(tally: Tally) -> float:
@@ -39,6 +40,17 @@ def check_floor(floor: float, tally: Tally, reader: Reader) -> None:
             f"matches in {tally.events:,} events. If it is a mistake, correct it. If it is right, "
             "use evaluate, which needs no matches, or replay a part of the log in which every "
             "arm on offer has a fair chance"
+        )
+
+
+def check_support(probs: np.ndarray, wanted: np.ndarray, least: float, who: str) -> None:
+    """Refuse if `wanted` (events, arms) often plays arms that had less than the `least` chance."""
+    lacking = (wanted * (1 - probs / least).clip(0)).sum(1).mean()
+    if lacking > MOST_PLAY_UNSUPPORTED:
+        raise InputError(
+            f"{lacking:.0%} of the play of {who} is on arms that the logging policy gave next to "
+            "no chance, and the log says nothing of those. Log with a policy that keeps "
+            "exploring, such as Uniform or EpsilonGreedy"
         )
 
 

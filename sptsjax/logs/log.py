@@ -4,21 +4,31 @@ import functools
 import glob
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import Json, Key, PathLike
+from sptsjax.environments.environment import Environment
 from sptsjax.logs import table
 from sptsjax.logs.arrays import ArrayReader
 from sptsjax.logs.events import Reader
 from sptsjax.logs.names import natural, plain_name
 from sptsjax.logs.r6a import R6AReader
 from sptsjax.logs.recording import Recording
-from sptsjax.logs.sheets import column_key
+from sptsjax.logs.sheets import Tabular, column_key
+from sptsjax.logs.simulated import simulated_reader
+from sptsjax.policies.base import Policy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Files: TypeAlias = Union[PathLike, Sequence[PathLike], "pd.DataFrame"]
 
 _LISTS = ("user_features", "arm_features", "categories")
 OPTIONS = {
@@ -29,33 +39,46 @@ OPTIONS = {
 
 
 class Log:
-    """A click log: a file, several in order (names may be glob patterns), or a DataFrame.
+    """Logged events, which `sweep` replays and `evaluate` weighs.
 
-    format:         "r6a", "obd", or "table" for your own CSV, Parquet or DataFrame
-    context:        "arm" for the arm's features, or "outer" for their outer product with the user's
+    The files are read and checked on first use, and again if they change.
 
-    A table's options name its columns, and "obd" takes the last five:
+    Args:
+        files: a file, a list of them in order, or a DataFrame. Names may be glob patterns.
+        format: "table" for your own CSV, Parquet or DataFrame, "obd" for the Open Bandit Dataset,
+            or "r6a" for Yahoo's R6A.
+        options: any of those below. "r6a" takes only the first, and "obd" the first six.
 
-    arm, reward:    "arm" and "reward" by default
-    propensity:     the probability that the arm shown had, or "uniform" if all had the same
-    position:       the place on the page, for `evaluate`
-    pool:           the arms on offer, as in "3 7 9" or "a|b"; by default, all of them
-                    (columns with these two names are used unasked; name "" for none)
-    arms:           a file or DataFrame with one row for each arm: its `arm` column, and features
-    arm_features:   columns of `arms` (by default all), or else of the log; with none, indicators
-    user_features:  columns of the log
-    categories:     feature columns that hold numbers, but are labels
-    control:        the name of the "do nothing" arm, which policies find in slot 0
+    Options:
+        context: "arm" for the arm's features, or "outer" for their outer product with the user's.
+        arms: a file or DataFrame with one row for each arm, with its `arm` column and features.
+        arm_features: columns of `arms` (by default all), or else of the log. With none, each arm
+            has an indicator.
+        user_features: columns of the log.
+        categories: feature columns that hold numbers, but are labels.
+        control: the name of the "do nothing" arm, which policies find in slot 0.
+        arm: the column of the arm that was shown. The default is "arm".
+        reward: the column of its reward. The default is "reward".
+        propensity: the column of the probability that it had, or "uniform" if all had the same.
+        position: the column of its place on the page, for `evaluate`.
+        pool: the column of the arms on offer, as in "3 7 9" or "a|b". By default all are on offer.
+            Columns named `position` and `pool` are used unasked; pass "" to ignore one.
+
+    Example:
+        >>> import pandas as pd
+        >>> clicks = pd.DataFrame({"arm": ["a", "b", "b", "a"], "click": [0, 1, 0, 0]})
+        >>> sx.Log(clicks, reward="click", propensity="uniform").events
+        4
     """
 
-    def __init__(self, files: Any, format: str = "table", **options: Any) -> None:
+    def __init__(self, files: Files, format: str = "table", **options: Any) -> None:
         checks.choice("format", format, OPTIONS)
         checks.known_keys(f"a log of format {format!r}", options, OPTIONS[format])
         options = {key: _option(key, value) for key, value in options.items() if value is not None}
         is_frame = hasattr(files, "iloc")
         if is_frame and format != "table" and (format == "r6a" or "arms" not in options):
             raise InputError('a DataFrame needs format "table", or "obd" with arms')
-        sources = [files] if is_frame else _paths(files)
+        sources: list[Any] = [files] if is_frame else _paths(files)
         if format == "r6a":
             outer, arms = options.get("context") != "arm", []
             reader: Any = functools.partial(R6AReader, sources, outer)
@@ -68,35 +91,68 @@ class Log:
     @classmethod
     def from_arrays(
         cls,
-        contexts: Any,
-        arm: Any,
-        reward: Any,
+        contexts: ArrayLike,
+        arm: ArrayLike,
+        reward: ArrayLike,
         *,
-        propensity: Any,
-        available: Any = None,
-        user: Any = None,
-        position: Any = None,
+        propensity: ArrayLike,
+        available: ArrayLike | None = None,
+        user: ArrayLike | None = None,
+        position: ArrayLike | None = None,
     ) -> Self:
         """A log of n events.
 
-        contexts:    (n, arms, dim), or (arms, dim) if they never change
-        arm, reward: (n,): the arm shown, counted from 0, and its reward; arm 0 is the control arm
-        propensity:  (n,): the probability that it had, or "uniform"
-        available:   (n, arms) of bool: the arms on offer
-        user:        (n, features): policies see the outer product of this and `contexts`
-        position:    (n,): the place on the page, for `evaluate`
+        Args:
+            contexts: (n, arms, dim), or (arms, dim) if they never change.
+            arm: (n,), the arm that was shown, counted from 0. Arm 0 is the control arm.
+            reward: (n,).
+            propensity: (n,), the probability that the arm shown had, or "uniform".
+            available: (n, arms) of bool, the arms on offer.
+            user: (n, features). Policies then see the outer product of this and `contexts`.
+            position: (n,), the place on the page, for `evaluate`.
+
+        Example:
+            >>> sx.Log.from_arrays(np.eye(2), [0, 1, 1], [0, 1, 0], propensity="uniform").events
+            3
         """
+        optional = {"available": available, "user": user, "position": position}
         if propensity is None or isinstance(propensity, str):
             checks.choice("propensity, if not an array,", propensity, [table.UNIFORM])
-            propensity = None
-        optional = {"available": available, "user": user, "position": position}
-        reader = ArrayReader(contexts, arm, reward, propensity=propensity, **optional)
+        else:
+            optional = {"propensity": propensity, **optional}
+        return cls._of(ArrayReader(contexts, arm, reward, **optional))
+
+    @classmethod
+    def simulated(cls, key: Key, policy: Policy, env: Environment, horizon: int) -> Self:
+        """The log that one run leaves. Its `probs` has every arm's probability in every event.
+
+        The run is the one that `simulate` plays with the same arguments.
+
+        Args:
+            key: any JAX key.
+            policy: the logging policy.
+            env: what draws the contexts and the rewards.
+            horizon: the number of events.
+
+        Example:
+            >>> log = sx.Log.simulated(jax.random.key(0), sx.Uniform(), sx.kim_paik(), horizon=50)
+            >>> log.events, log.probs.shape
+            (50, (50, 2))
+        """
+        return cls._of(simulated_reader(key, policy, env, horizon))
+
+    @classmethod
+    def _of(cls, reader: ArrayReader) -> Self:
         log = cls.__new__(cls)
         log._open("arrays", lambda: reader, [], [])
         return log
 
     def _open(
-        self, format: str, reader: Callable[[], Reader], sources: list[Any], arms: list[Any]
+        self,
+        format: str,
+        reader: Callable[[], Reader],
+        sources: list[Tabular],
+        arms: list["Tabular | None"],
     ) -> None:
         self.format, self._reader = format, reader
         self.files = [source for source in sources if isinstance(source, Path)]
@@ -126,14 +182,20 @@ class Log:
 
     @property
     def events(self) -> int:
+        """How many there are."""
         return self.read().events
+
+    @property
+    def probs(self) -> np.ndarray | None:
+        """(events, arms), the probability of every arm. Only a simulated log has these."""
+        return self.read().reader.probs
 
     @property
     def dropped(self) -> dict[str, int]:
         """How much was left out, by reason."""
         return {reason: count for reason, count in self.read().reader.dropped.items() if count}
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Json:
         """What a store keeps to tell this log from any other. A file may move, but not change."""
         recording = self.read()
         facts = {"format": self.format, "events": recording.events, "contents": recording.digest}
@@ -152,7 +214,7 @@ class Log:
         return f"Log({list(map(str, self.files))}, format={self.format!r})"
 
 
-def _option(key: str, value: Any) -> Any:
+def _option(key: str, value: object) -> Any:
     if key == "context":
         checks.choice(key, value, ["arm", "outer"])
     elif key == "control":
@@ -161,7 +223,7 @@ def _option(key: str, value: Any) -> Any:
         return plain_name(str(value))
     elif key in _LISTS:
         value = [value] if isinstance(value, str) else value
-        if not hasattr(value, "__len__") or not all(isinstance(name, str) for name in value):
+        if not isinstance(value, Collection) or not all(isinstance(name, str) for name in value):
             raise InputError(f"{key} must be a list of column names, not {value!r}")
         return list(dict.fromkeys(value))
     elif key != "arms" and not (isinstance(value, str) and (value or key in ("position", "pool"))):
@@ -187,14 +249,14 @@ def _columns(format: str, options: dict[str, Any]) -> table.Columns:
     return columns
 
 
-def _arms(given: Any, source: Any, format: str) -> Any:
+def _arms(given: object, source: Tabular, format: str) -> Any:
     if given is None and format == "obd":
         beside = source.with_name(table.OBD_ARMS)
         return _existing(beside, "; it lists the items, so put it there or name another with arms")
     return given if given is None or hasattr(given, "iloc") else _existing(_path("arms", given))
 
 
-def _paths(files: Any) -> list[Path]:
+def _paths(files: Files) -> list[Path]:
     paths = []
     for name in files if isinstance(files, list | tuple) else [files]:
         path = _path("files", name)
@@ -219,7 +281,7 @@ def _identity(path: Path) -> str:
     return str(path.resolve()).removesuffix(".gz")
 
 
-def _path(key: str, name: Any) -> Path:
+def _path(key: str, name: object) -> Path:
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"{key} takes file names or a DataFrame, not {type(name).__name__}")
     return Path(name).expanduser()

@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from sptsjax.core.errors import InputError
 from sptsjax.logs.contradictions import Judge
-from sptsjax.logs.events import Events, Reader
-from sptsjax.logs.floor import check_floor, replay_floor
+from sptsjax.logs.events import EMPTY, Events, Reader
+from sptsjax.logs.floor import check_floor, check_support, replay_floor
 from sptsjax.logs.tally import Tally
 
 
@@ -57,16 +57,25 @@ class Recording:
         self.digest = digest.hexdigest()[:16]
         self.never_shown: list[str] = []
         if reader.states_propensities:
+            self.floor = replay_floor(self._tally)
+        if reader.states_propensities and reader.probs is None:
             judge = Judge(self._tally, reader, self.batches)
             judge.check()
             self.never_shown = judge.never_shown()
-            self.floor = replay_floor(self._tally)
 
     def check_replayable(self) -> None:
         """Refuse what misleads replay and not `evaluate`: sorted rows, or a starving floor."""
-        if self.reader.states_propensities:
+        if self.reader.probs is not None:
+            check_support(self.reader.probs, self.uniform_play(), self.floor, "a uniform policy")
+        elif self.reader.states_propensities:
             Judge(self._tally, self.reader, self.batches).check_order()
+        if self.reader.states_propensities:
             check_floor(self.floor, self._tally, self.reader)
+
+    def uniform_play(self) -> np.ndarray:
+        """(events, slots), for a log whose pools all have as many slots."""
+        available = np.concatenate([x.members[x.pool] != EMPTY for x in self.batches()])
+        return available / available.sum(1, keepdims=True)
 
     def batches(self, start: int = 0, stop: float = math.inf) -> Iterator[Events]:
         """Events `start` to `stop`, counted from 0. Several threads may read at once."""

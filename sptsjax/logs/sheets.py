@@ -1,13 +1,12 @@
 """Streaming named columns from a CSV file, a Parquet file or a DataFrame."""
 
 import csv
-import io
 import itertools
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +14,15 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
-from sptsjax.core import checks
+from sptsjax.core import checks, delimited
 from sptsjax.core.errors import InputError
 from sptsjax.logs import gzipped, pools
 from sptsjax.logs.rows import Rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Tabular: TypeAlias = Union[Path, "pd.DataFrame"]
 
 ROWS_PER_BATCH = 16_384
 BYTES_PER_BATCH = 2**20
@@ -28,17 +32,16 @@ TITLE_LINES = 50  # how far down a header is looked for
 class Sheet:
     """A table whose header has the `required` columns, in any letter case."""
 
-    def __init__(self, source: Any, required: Sequence[str], remedy: str = "") -> None:
-        self.source = source
+    def __init__(self, source: Tabular, required: Sequence[str], remedy: str = "") -> None:
+        self.source: Any = source
         self.name = str(source) if isinstance(source, Path) else "the DataFrame"
         try:
             if not isinstance(source, Path):
                 self._batches, header = self._frame, list(map(str, source.columns))
             elif source.suffix.lower() in (".parquet", ".pq"):
                 self._batches, header = self._parquet, parquet.read_schema(source).names
-            elif source.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-                raise InputError(f"{self.name} is a spreadsheet workbook; save it as CSV UTF-8")
             else:
+                delimited.refuse_workbook(source)
                 self._batches, header = self._csv, self._find_header(required)
         except (OSError, pa.ArrowException, csv.Error) as error:
             raise self._unreadable(error) from None
@@ -48,7 +51,7 @@ class Sheet:
                 found = ", ".join(self.header)[:200]
                 advice = checks.hint(column, self.header) or f" among {found}"
                 if not found.isprintable() or "\ufffd" in found:
-                    advice = "; it is not UTF-8 text, so save it as CSV UTF-8"
+                    advice = f"; it {delimited.NOT_UTF8}"
                 raise InputError(f"{self.name} has no column {column!r}{advice}{remedy}")
 
     def has(self, column: str) -> bool:
@@ -80,12 +83,12 @@ class Sheet:
     def _find_header(self, required: Sequence[str]) -> list[str]:
         """The line, and the separator, that give the most required columns."""
         with pa.input_stream(self.source) as stream:
-            start = stream.read(2**18).decode("utf-8-sig", errors="replace")
-        lines = itertools.islice(io.StringIO(start, newline=None), TITLE_LINES)
+            start = stream.read(2**18)
+        lines = itertools.islice(delimited.lines_of(start, errors="replace"), TITLE_LINES)
         candidates = [
             (next(csv.reader([line], delimiter=separator)), number, separator)
             for number, line in enumerate(lines, 1)
-            for separator in ",;\t|"
+            for separator in delimited.SEPARATORS[::-1]
             if line.strip()
         ]
         if not candidates:
@@ -98,9 +101,9 @@ class Sheet:
 
     def _csv(self, places: dict[str, int]) -> Iterator[Rows]:
         blank: list[int] = []
-        ragged: list[Any] = []
+        ragged: list[arrow_csv.InvalidRow] = []
 
-        def on_ragged(row: Any) -> str:
+        def on_ragged(row: arrow_csv.InvalidRow) -> str:
             if row.text.strip(f" \t\x1a{self._separator}"):
                 ragged.append(row)
                 return "error"
@@ -135,7 +138,8 @@ class Sheet:
                 first = int(lines[-1]) + 1
                 filled = _filled(batch, [names[place] for place in places.values()])
                 columns = {c: batch[names[place]].filter(filled) for c, place in places.items()}
-                yield Rows(f"{self.name}, line", lines[filled], columns, self._separator == ";")
+                commas = delimited.has_decimal_commas(self._separator)
+                yield Rows(f"{self.name}, line", lines[filled], columns, commas)
         except pa.ArrowInvalid as error:
             if ragged:
                 raise InputError(
@@ -166,7 +170,7 @@ class Sheet:
             yield Rows(f"{self.name}, index", part.index.to_numpy(), columns)
 
 
-def _as_arrow(series: Any) -> pa.Array:
+def _as_arrow(series: "pd.Series") -> pa.Array:
     try:
         values = pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # mixed types, or a collection that Arrow lacks

@@ -1,7 +1,7 @@
 """Logs with one row for each event: the user's own tables, and the Open Bandit Dataset."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
 from sptsjax.logs.features import Encoder, indicators
 from sptsjax.logs.names import unknown_arm
 from sptsjax.logs.rows import MISSING, PROBABILITY, Rows
-from sptsjax.logs.sheets import Sheet, column_key
+from sptsjax.logs.sheets import Sheet, Tabular, column_key
 from sptsjax.logs.slots import Slots
 
 UNIFORM = "uniform"
@@ -46,7 +46,11 @@ class TableReader(Reader):
     """`arms` has, for each source, the table of its arms, or None if the log alone names them."""
 
     def __init__(
-        self, sources: list[Any], arms: list[Any], columns: Columns, control: str | None
+        self,
+        sources: list[Tabular],
+        arms: list["Tabular | None"],
+        columns: Columns,
+        control: str | None,
     ) -> None:
         super().__init__()
         self.control, self.lists_arms = control, arms[0] is not None
@@ -118,7 +122,7 @@ class TableReader(Reader):
         in_the_log = self._catalogue(self.sources) if self.columns.arm_features else None
         return [in_the_log] * len(self.sources)
 
-    def _catalogue(self, tables: list[Any]) -> Catalogue:
+    def _catalogue(self, tables: list[Tabular]) -> Catalogue:
         arm, features = self.columns.arm, dict[int, np.ndarray]()
         for table in tables:
             sheet = Sheet(table, [arm, *self.of_arm.columns])

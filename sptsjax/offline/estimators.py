@@ -1,7 +1,6 @@
 """Importance-weighted estimates of a fixed policy's reward."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,8 @@ from scipy.special import ndtri
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import PathLike
+from sptsjax.logs.floor import check_support
 from sptsjax.logs.log import Log
 from sptsjax.offline.bands import TAIL, score_band, span
 from sptsjax.offline.rates import CLICKS_MEAN, FEWEST_CLICKS, FEWEST_MATCHES
@@ -22,15 +23,29 @@ MAX_RESAMPLES = 1_000_000
 
 
 def evaluate(
-    log: Log, target: Any = "uniform", *, resamples: int = 2000, seed: int = 0
+    log: Log, target: PathLike | pd.DataFrame = "uniform", *, resamples: int = 2000, seed: int = 0
 ) -> pd.DataFrame:
-    """A fixed policy's reward per event. With w = target(arm | position) / propensity,
+    """Estimate from a log what a fixed policy would earn in each event.
+
+    Each event has the weight w = target(arm | position) / propensity, and a reward r. Then
 
         ipw = mean(w r)     snipw = sum(w r) / sum(w)     effective_rows = sum(w)^2 / sum(w^2)
 
-    `low` and `high` bound a 95% score interval, whose standard error comes from a bootstrap.
-    `target` is "uniform", or a file or DataFrame with the columns `position`, `arm` and
-    `probability`.
+    The result has a row for each estimator. Its `low` and `high` bound a 95% score interval, whose
+    standard error comes from a bootstrap. For a policy that learns, replay the log with `sweep`.
+
+    Args:
+        log: the logged events.
+        target: "uniform", or a file or DataFrame with the columns `arm` and `probability`, and
+            `position` if the log has positions.
+        resamples: how many the bootstrap draws.
+        seed: of the bootstrap.
+
+    Example:
+        >>> arm = np.random.default_rng(0).integers(2, size=4000)
+        >>> log = sx.Log.from_arrays(np.eye(2), arm, reward=arm, propensity="uniform")
+        >>> sx.evaluate(log, "uniform").set_index("estimator")["value"].round(1).to_dict()
+        {'ipw': 0.5, 'snipw': 0.5}
     """
     if not isinstance(log, Log):
         raise InputError(f"log must be an sptsjax.Log, not {type(log).__name__}")
@@ -40,6 +55,9 @@ def evaluate(
     recording = log.read()
     if table:
         table.check(recording.reader)
+    if (probs := recording.reader.probs) is not None:
+        play = table.of_every_arm(recording.reader.codes) if table else recording.uniform_play()
+        check_support(probs, play, 1 / recording.events, "the target")
 
     rows = _WeightedRows(recording.events, shape_of(recording, recording.events))
     for events in recording.batches():

@@ -3,11 +3,12 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import PathLike
 from sptsjax.logs.events import Events, Reader
 from sptsjax.logs.names import unknown_arm
 from sptsjax.logs.rows import Rows
@@ -26,10 +27,10 @@ class Target:
     With no `position` column, the probabilities hold at every position.
     """
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: PathLike | pd.DataFrame) -> None:
         if isinstance(source, str | os.PathLike) and Path(source).is_file():
             source = Path(source)
-        elif not hasattr(source, "iloc"):
+        elif not isinstance(source, pd.DataFrame):
             raise InputError(
                 'the target must be "uniform" or a table with the columns position, arm and '
                 f"probability, and there is no file {source}"
@@ -77,6 +78,11 @@ class Target:
                 cause = unknown_arm(name, codes, f"; the log's arms are {known}")
                 raise InputError(f"{place}: {cause}")
 
+    def of_every_arm(self, codes: dict[str, int]) -> np.ndarray:
+        """By code, in a log that has no positions."""
+        (arms,) = self.probabilities.values()
+        return _by_code(arms, codes)[:-1]
+
     def of_shown(self, events: Events, codes: dict[str, int]) -> np.ndarray:
         """The target's probability of the arm that each event showed."""
         result, positions = np.empty(len(events.shown)), events.position * self.by_position
@@ -85,8 +91,7 @@ class Target:
                 raise InputError(
                     f"{self.name} has no rows for position {position:g}, which the log has"
                 )
-            by_code = np.zeros(len(codes) + 1)  # an empty slot reads the last
-            by_code[[codes[name] for name in arms]] = list(arms.values())
+            by_code = _by_code(arms, codes)
             here, by_slot = positions == position, by_code[events.members]
             if (short := by_slot.sum(1)[events.pool[here]] < by_code.sum() - 1e-9).any():
                 members = events.members[events.pool[here][short.argmax()]]
@@ -97,6 +102,12 @@ class Target:
                 )
             result[here] = by_slot[events.pool[here], events.shown[here]]
         return result
+
+
+def _by_code(arms: dict[str, float], codes: dict[str, int]) -> np.ndarray:
+    by_code = np.zeros(len(codes) + 1)  # an empty slot reads the last
+    by_code[[codes[name] for name in arms]] = list(arms.values())
+    return by_code
 
 
 def _refuse_other_columns(sheet: Sheet) -> None:

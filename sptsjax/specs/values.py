@@ -2,19 +2,19 @@
 
 import csv
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from sptsjax.core import checks
+from sptsjax.core import checks, delimited
 from sptsjax.core.errors import InputError
+from sptsjax.core.types import Json
 from sptsjax.sweeps.grids import check_size
 
 MAX_ARRAY_VALUES = 10**8
 MAX_TEXT_BYTES = 10**8
 
 
-def spaced(table: dict[str, Any], whole: bool) -> list[Any]:
+def spaced(table: Json, whole: bool) -> list[float]:
     """`num` values from one end to the other, evenly spaced on a `log` or a `linear` scale."""
     scale = "log" if "log" in table else "linear"
     ends = table.get(scale)
@@ -36,7 +36,7 @@ def spaced(table: dict[str, Any], whole: bool) -> list[Any]:
     return [first, *(float(f"{value:.12g}") for value in values[1:-1]), last]
 
 
-def array_path(table: dict[str, Any], folder: Path) -> Path:
+def array_path(table: Json, folder: Path) -> Path:
     """The file that `table` names, starting at the spec's folder."""
     if table.keys() != {"file"} or not isinstance(table["file"], str):
         raise InputError('write { file = "name.npy" } or { file = "name.csv" }')
@@ -45,10 +45,11 @@ def array_path(table: dict[str, Any], folder: Path) -> Path:
 
 def read_array(path: Path) -> np.ndarray:
     """The numbers in a .npy or a CSV file."""
+    delimited.refuse_workbook(path)
     try:
         return _read_npy(path) if path.suffix.lower() == ".npy" else _read_csv(path)
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8, or as .npy") from None
+        raise InputError(f"{path} {delimited.NOT_UTF8}, or as .npy") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, EOFError, csv.Error) as error:
@@ -67,15 +68,15 @@ def _read_csv(path: Path) -> np.ndarray:
     """One row or one column is a vector. Titles and a header above the numbers are skipped."""
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise ValueError(f"a text file is at most {MAX_TEXT_BYTES:,} bytes; save it as .npy")
-    lines = path.read_text(encoding="utf-8-sig").rstrip().split("\n")
+    lines = [line.rstrip("\n") for line in delimited.lines_of(path.read_bytes())]
     sample = next((line for line in reversed(lines) if any(map(str.isdigit, line))), "")
-    separator = next((mark for mark in ";\t|," if mark in sample), " ")
+    separator = next((mark for mark in delimited.SEPARATORS if mark in sample), " ")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows: list[list[Any]] = []
+    rows: list[list[float | None]] = []
     for cells in reader:
         while cells and not cells[-1].strip():
             cells.pop()
-        numbers = [_number(cell, decimal_comma=separator == ";") for cell in cells]
+        numbers = [_number(cell, delimited.has_decimal_commas(separator)) for cell in cells]
         is_title = not rows and all(number is None for number in numbers)
         where = f"line {reader.line_num}"
         if not rows and len(cells) > 1 and not cells[0] and is_title:

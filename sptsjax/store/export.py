@@ -107,7 +107,7 @@ def _entries(schema: ResultSchema) -> list[tuple[str, Shape]]:
 def _values(array: np.ndarray, lanes: np.ndarray, index: Shape) -> np.ndarray:
     shape = array.shape[2:]
     if len(index) == len(shape) and all(at < size for at, size in zip(index, shape)):
-        return array[(slice(None), slice(None), *index)][lanes]
+        return np.moveaxis(array, (0, 1), (-2, -1))[index][lanes]
     return np.full((1, 1), np.nan, array.dtype)
 
 

@@ -1,1 +1,1 @@
-"""Sweeps: from grids of configurations, through the engine and the store, to labelled results."""
+"""Sweeps: from grids of configurations, through a source and the store, to labelled results."""

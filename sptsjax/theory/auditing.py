@@ -14,8 +14,8 @@ from sptsjax.policies.regression import State
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
 from sptsjax.runtime.progress import progress_bar
 from sptsjax.runtime.tasks import precision
-from sptsjax.sweeps.grids import Grid, as_grid
-from sptsjax.sweeps.plan import Policies, SweepPlan, make_plan
+from sptsjax.sweeps.grids import as_grid
+from sptsjax.sweeps.plan import Policies, SweepPlan, Worlds, make_plan
 from sptsjax.theory import bounds, growth, verdicts
 from sptsjax.theory.assumptions import judge_noise, judge_rest
 from sptsjax.theory.case import Case
@@ -29,7 +29,7 @@ MAX_ROUNDS = 10**11
 
 def audit(
     policies: Policies,
-    env: Environment | Grid,
+    env: Worlds,
     *,
     runs: int | range,
     horizon: int,
@@ -59,7 +59,7 @@ def audit(
         progress: whether to show a bar.
 
     Example:
-        >>> env = sx.kim_paik(dim=2)
+        >>> env = sx.Environment(sx.Blocks(2, 2), [0.5, -0.5])
         >>> sx.audit(sx.SemiparametricTS(), env, runs=16, horizon=50, fit_growth=False).passed
         True
     """

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from forms_of import form_of
 
 import sptsjax as sx
 from sptsjax.compiler import forms, fusion, kernels
-from sptsjax.runtime.signature import group
 
 RUNS, HORIZON, ARMS, DIM = 16, 30, 3, 2
 
@@ -86,8 +86,7 @@ def assert_sweep_is_simulate(policy, env):
 @pytest.mark.parametrize("seed", range(len(PARTS)))
 def test_generated_policies(seed):
     policy, env = generated(seed)
-    (signature,) = group({"": (policy, env)})
-    assert isinstance(forms.choose_form(signature), forms.ScalarForm)
+    assert isinstance(form_of(policy, env), forms.ScalarForm)
     failures = assert_sweep_is_simulate(policy, env)
     assert failures < RUNS
     assert failures or seed < len(PARTS) - 3

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from forms_of import form_of
 from scipy import stats
 
 import sptsjax as sx
-from sptsjax.compiler.forms import ArrayForm, ScalarForm, choose_form
-from sptsjax.runtime.signature import group
+from sptsjax.compiler.forms import ArrayForm, ScalarForm
 from sptsjax.specs import catalog, read_spec
 
 ROWS = np.arange(12.0).reshape(4, 3) / 10
@@ -30,8 +30,7 @@ def sample(part, argument):
 
 
 def form(env):
-    (signature,) = group({"only": (sx.EpsilonGreedy(), env)})
-    return choose_form(signature)
+    return form_of(sx.EpsilonGreedy(), env)
 
 
 def assert_follows(values, distribution):

@@ -26,7 +26,7 @@ def log_of(rewards):
 
 
 def two_arms(seed, events=1000):
-    return BENCHMARK["RunConstants"]([0.3, 0.7], BENCHMARK["clicks"], events).log(
+    return BENCHMARK["World"]([0.3, 0.7], BENCHMARK["clicks"], events).log(
         np.random.default_rng(seed)
     )
 
@@ -42,7 +42,7 @@ def test_evaluate_covers_on_hard_logs(setting):
 
 def test_replay_and_its_ranking_cover_a_policy_that_locks_in():
     # GREEDY stays with the first arm that pays, so a run earns about 0.3 or 0.7.
-    truth = BENCHMARK["RunConstants"]([0.3, 0.7], BENCHMARK["clicks"], 1000).online(GREEDY)
+    truth = BENCHMARK["World"]([0.3, 0.7], BENCHMARK["clicks"], 1000).online(GREEDY)
     assert 0.5 < truth < 0.65
     held = []
     for seed in range(6):

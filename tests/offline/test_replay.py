@@ -8,12 +8,15 @@ import pandas as pd
 import pytest
 
 import sptsjax as sx
+from sptsjax.core.threefry import unrolled_key
 from sptsjax.logs import arrays
-from sptsjax.offline import kernel, keys, replayer
+from sptsjax.offline import kernel, replayer
+from sptsjax.offline.chunks import Chunks
 from sptsjax.offline.replayer import Replayer
 from sptsjax.offline.shadows import SHADOW_RUNS
 from sptsjax.policies import regression
-from sptsjax.sweeps import execution
+from sptsjax.runtime import loop
+from sptsjax.runtime.source import Configuration, RunOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few matches|.*never shows")
 
@@ -45,6 +48,11 @@ def logged(events, logging=(0.25,) * ARMS, seed=0, masked=False):
 SMALL = logged(600, (0.4, 0.2, 0.2, 0.2), masked=True)
 
 
+def replayer_of(policy, log, stops):
+    options = RunOptions(np.array(stops), 0, "float32")
+    return Replayer({"": Configuration(policy, log, {})}, log.read(), options)
+
+
 @pytest.fixture(scope="module")
 def small():
     log = sx.Log.from_arrays(**SMALL)
@@ -58,7 +66,7 @@ def test_the_unrolled_keys_draw_what_jax_draws():
 
     words = np.array([3, 2**32 - 5], np.uint32)
     with jax.enable_x64(True):
-        ours = jax.jit(lambda: draws(keys.as_key(words)))()
+        ours = jax.jit(lambda: draws(unrolled_key(words)))()
         theirs = draws(jax.random.wrap_key_data(words, impl="threefry2x32"))
     jax.tree.map(np.testing.assert_array_equal, ours, theirs)
 
@@ -103,20 +111,20 @@ def test_results_do_not_depend_on_the_grid_the_chunks_or_the_horizon(small, monk
 @pytest.mark.parametrize("stop", [4, 8, 13, 23])
 def test_an_interrupted_replay_resumes_from_its_checkpoint(small, tmp_path, monkeypatch, stop):
     monkeypatch.setattr(arrays, "EVENTS_PER_BATCH", 100)
-    monkeypatch.setattr(execution, "SECONDS_PER_CHECKPOINT", np.inf)
+    monkeypatch.setattr(loop, "SECONDS_PER_CHECKPOINT", np.inf)
     monkeypatch.setattr(replayer, "usable_cores", lambda: 1)
-    log, chunk, firsts = sx.Log.from_arrays(**SMALL), Replayer._chunk, []
+    log, chunk, firsts = sx.Log.from_arrays(**SMALL), Chunks._chunk, []
 
     def interrupting(self, events, first):
         firsts.append(first)
         if len(firsts) == stop - 1:
-            monkeypatch.setattr(execution, "SECONDS_PER_CHECKPOINT", 0)
+            monkeypatch.setattr(loop, "SECONDS_PER_CHECKPOINT", 0)
         if len(firsts) == stop:
-            monkeypatch.setattr(execution, "SECONDS_PER_CHECKPOINT", np.inf)
+            monkeypatch.setattr(loop, "SECONDS_PER_CHECKPOINT", np.inf)
             raise KeyboardInterrupt
         return chunk(self, events, first)
 
-    monkeypatch.setattr(Replayer, "_chunk", interrupting)
+    monkeypatch.setattr(Chunks, "_chunk", interrupting)
     options = {"runs": 1, "seed": 5, "records": 600, "store": tmp_path}
     with pytest.raises(KeyboardInterrupt):
         sx.sweep({"semi": SEMI}, log, **options)
@@ -125,8 +133,8 @@ def test_an_interrupted_replay_resumes_from_its_checkpoint(small, tmp_path, monk
     resumed = sx.sweep({"semi": SEMI}, log, **options)
     assert firsts[stop] == interrupted_at
     assert resumed["semi"].equals(small["semi"].sel(v=0.3, run=[0], drop=True))
-    (found,), first = resumed.shadows.values(), small.schema.policies["semi"].points[0]
-    np.testing.assert_allclose(found, small.shadows[first.key], rtol=1e-12)
+    found, first = (x.sample("semi").side_results[0] for x in (resumed, small))
+    assert found == pytest.approx(first, rel=1e-12, nan_ok=True)
     assert sx.load(tmp_path).summary().equals(resumed.summary())
 
 
@@ -148,8 +156,8 @@ def test_only_a_cpu_gets_the_cpu_options(monkeypatch, platform, options):
     monkeypatch.setattr(replayer, "_device", lambda: SimpleNamespace(platform=platform))
     monkeypatch.setattr(replayer.cache, "compiled", lambda identity, devices, build: build())
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda self, given: given)
-    runner = Replayer({"": Always()}, clicks(np.ones(4)).read(), [4], 0, "float32")
-    assert runner._compile(runner._signature[""]) == [options, options]
+    runner = replayer_of(Always(), clicks(np.ones(4)), [4])
+    assert runner._groups[0].compile(runner.device) == (options, options)
 
 
 @pytest.fixture(scope="module")
@@ -174,13 +182,14 @@ def test_replay_agrees_with_direct_simulation(simulated, logging):
         return first_sixty(log, seed)
 
     def first_sixty(log, seed):
-        runner.log, runner.seed = log.read(), np.uint32([0, seed])
-        table = runner.run(task, NoJournal())
+        runner.chunks.log, runner.options = log.read(), runner.options._replace(seed=seed)
+        table = {}
+        loop.HostLoop(runner).run([task], lambda _, done, form: table.update(done), lambda _: None)
         return table["reward"][table["matched"] == 60][0]
 
     log = sx.Log.from_arrays(**logged(1000, logging))
-    runner = Replayer({"semi": SEMI}, log.read(), np.arange(1, 1001), 0, "float32")
-    (task,) = (x for x in runner.plan({"semi": [range(1)]}, workers=1) if x.runs != SHADOW_RUNS)
+    runner = replayer_of(SEMI, log, range(1, 1001))
+    (task,) = (x for x in runner.plan({"": [range(1)]}, workers=1) if x.runs != SHADOW_RUNS)
 
     def z_score(rewards):
         se = np.hypot(np.std(rewards) / len(rewards) ** 0.5, simulated.std() / 2000**0.5)
@@ -189,14 +198,6 @@ def test_replay_agrees_with_direct_simulation(simulated, logging):
     assert abs(z_score([replayed(seed) for seed in range(300)])) < 3
     if logging[0] != 0.25:  # the test has the power to see the bias of bare matching
         assert abs(z_score([replayed(seed, floor=1.0) for seed in range(100)])) > 5
-
-
-class NoJournal:
-    def restore(self):
-        return None
-
-    def advance(self, rounds, checkpoint):
-        pass
 
 
 class Always(sx.Policy):
@@ -267,9 +268,7 @@ def test_a_changed_file_is_never_answered_from_old_results(tmp_path):
 
 def test_the_program_does_not_depend_on_the_length_of_the_log():
     def code(events):
-        return Replayer(
-            {"": Always()}, clicks(np.ones(events)).read(), [events], 0, "float32"
-        ).code("")
+        return replayer_of(Always(), clicks(np.ones(events)), [events]).outputs("").code
 
     assert code(10) == code(100_000)
 

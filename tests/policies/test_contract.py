@@ -6,20 +6,15 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import pytest
+from forms_of import form_of
 
 import sptsjax as sx
-from sptsjax.compiler.forms import ScalarForm, choose_form
-from sptsjax.runtime.signature import group
+from sptsjax.compiler.forms import ScalarForm
 from sptsjax.specs import catalog
 
 POLICIES = {name: make() for name, make in catalog.POLICIES.items()} | {
     "learned-max-variance": sx.BOSE(gamma=1.0, design="max-variance", baseline="learned"),
 }
-
-
-def form(policy, env):
-    (signature,) = group({"only": (policy, env)})
-    return choose_form(signature)
 
 
 @pytest.mark.parametrize("name", POLICIES)
@@ -29,14 +24,16 @@ def test_built_in_policies_keep_the_contract(name):
 
 @pytest.mark.parametrize("name", ["linucb", "epsilon-greedy", "uniform", "learned-max-variance"])
 def test_rivals_have_a_scalar_form(name):
-    assert isinstance(form(POLICIES[name], sx.kim_paik(arms=3)), ScalarForm)
+    assert isinstance(form_of(POLICIES[name], sx.kim_paik(arms=3)), ScalarForm)
 
 
 def test_the_guides_policy_costs_about_as_many_operations_as_linear_ts():
     guide = (Path(__file__).parents[2] / "docs" / "guide.md").read_text()
     namespace = {}
     exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], namespace)
-    theirs, ours = (form(p, sx.kim_paik()) for p in (namespace["CentredSoftmax"](), sx.LinearTS()))
+    theirs, ours = (
+        form_of(p, sx.kim_paik()) for p in (namespace["CentredSoftmax"](), sx.LinearTS())
+    )
     assert theirs.operations < 1.5 * ours.operations
 
 

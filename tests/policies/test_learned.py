@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from forms_of import form_of
 
 import sptsjax as sx
-from sptsjax.compiler.forms import choose_form
-from sptsjax.runtime.signature import group
 
 LEARNED = sx.SemiparametricTS(baseline="learned")
 
@@ -176,10 +175,8 @@ def test_other_optimisers_learn_to_follow_a_trend(optimizer):
 
 
 def test_it_adds_few_operations_to_a_round():
-    signatures = group(
-        {b: (sx.SemiparametricTS(baseline=b), sx.kim_paik()) for b in ("none", "learned")}
-    )
-    plain, learned = (choose_form(signature).operations for signature in signatures)
+    policies = (sx.SemiparametricTS(baseline=kind) for kind in ("none", "learned"))
+    plain, learned = (form_of(policy, sx.kim_paik()).operations for policy in policies)
     assert learned - plain < 400
 
 

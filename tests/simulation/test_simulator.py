@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from forms_of import form_of
 
 import sptsjax as sx
 from sptsjax.compiler.forms import ArrayForm, ScalarForm, choose_form
 from sptsjax.compiler.kernels import Block
-from sptsjax.runtime import cache, signature
+from sptsjax.runtime import cache
 from sptsjax.runtime.program import Program
 from sptsjax.simulation import simulator
 from sptsjax.specs import catalog
@@ -24,8 +25,7 @@ SEMI = sx.grid(sx.SemiparametricTS(), v=[0.1, 0.2, 0.4])
 
 
 def program_for(policy, env, platform="cpu", form=choose_form):
-    (kind,) = signature.group({"": (policy, env)})
-    return Program(kind, "", form(kind), Block(2, 16, platform), jax.devices()[:1])
+    return Program(form_of(policy, env, choose=form), "", Block(2, 16, platform), jax.devices()[:1])
 
 
 def assert_mostly_equal(ours, theirs):
@@ -68,9 +68,9 @@ def test_the_array_form_agrees(reference, monkeypatch):
 
 
 def test_the_program_for_a_gpu_agrees_when_run_on_the_cpu(reference):
-    study = make_plan({"p": SEMI}, SMALL, runs=32, horizon=100, records=4)
-    study.runner.platform = "gpu"
-    with Execution(study) as execution:
+    plan = make_plan({"p": SEMI}, SMALL, runs=32, horizon=100, records=4)
+    plan.runner.platform = "gpu"
+    with Execution(plan) as execution:
         execution.compute()
         assert_mostly_equal(execution.results()["p"].regret, reference.regret)
 

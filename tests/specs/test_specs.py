@@ -261,3 +261,13 @@ def test_a_swept_field_that_is_overridden_is_refused(read, lines, field):
 def test_a_huge_whole_number_in_a_list_is_refused(read):
     with pytest.raises(sx.InputError, match="v must be a finite number"):
         read(policy=POLICY + f"v = [1, {10**400}]")
+
+
+def test_observers_come_from_a_module_beside_the_spec(read, tmp_path):
+    (tmp_path / "mine.py").write_text("def paid(step):\n    return step.reward\n")
+    table = '[observe]\npaid = "mine:paid"\nso_far = { total = "mine:paid" }\n'
+    options = read(TOP + 'metric = "so_far"\nmaximize = true', policy=POLICY + table).options
+    assert options["observe"]["so_far"] == sx.Total(sys.modules["mine"].paid)
+    assert (options["metric"], options["maximize"]) == ("so_far", True)
+    with pytest.raises(sx.InputError, match=r'\[observe\].*paid = "module:function"'):
+        read(policy=POLICY + '[observe]\npaid = "paid"')

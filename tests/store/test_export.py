@@ -11,11 +11,12 @@ import pytest
 import xarray as xr
 
 import sptsjax as sx
+from sptsjax.core.tables import write_csv
 from sptsjax.store import export
 from sptsjax.store.schema import Entry, Point
 from sptsjax.sweeps.buffer import ResultBuffer
 
-STORE = Path(__file__).parents[1] / "data" / "store-v1"
+STORE = Path(__file__).parents[1] / "data/format-1/plain"
 AWKWARD = "=<b>$x_$/../y"
 
 
@@ -49,7 +50,7 @@ def test_text_is_never_a_formula_and_numbers_are_exact(tmp_path):
     harmless = ["semi", "a-b", "-0.5", "-1e-3", 'say "x", y', "two\nlines", "é"]
     formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1"]
     numbers = np.random.default_rng(0).normal(size=len(harmless + formulas)) * 1e-7
-    export.write_csv(pd.DataFrame({"=name": harmless + formulas, "x": numbers}), tmp_path / "t.csv")
+    write_csv(pd.DataFrame({"=name": harmless + formulas, "x": numbers}), tmp_path / "t.csv")
     with (tmp_path / "t.csv").open(encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file)
     assert header == ["'=name", "x"]

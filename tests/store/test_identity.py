@@ -20,8 +20,8 @@ ENV = sx.Environment(sx.FixedArms([[0.0], [1.0]]), [1.0])
 
 def register(folder, policies, env, **options):
     """Add a sweep to the store, and compute nothing."""
-    study = make_plan(policies, env, **{"runs": 2, "horizon": 5} | options)
-    with Execution(study, folder, grids=(policies, env)):
+    plan = make_plan(policies, env, **{"runs": 2, "horizon": 5} | options)
+    with Execution(plan, folder):
         pass
 
 
@@ -104,7 +104,7 @@ def test_a_refusal_over_versions_names_them(tmp_path):
 
 
 def test_a_store_without_environment_digests_takes_no_new_policy_on_trust(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "data/store-v1", tmp_path / "store")
+    folder = shutil.copytree(Path(__file__).parents[1] / "data/format-1/plain", tmp_path / "store")
     with pytest.raises(sx.InputError, match=r"written by sptsjax 0\.1\.0 with JAX 0\.12"):
         register(folder, {"new": sx.Uniform()}, sx.kim_paik(), seed=7)
 

@@ -7,16 +7,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sptsjax as sx
+from sptsjax.runtime import loop, program
 from sptsjax.simulation import simulator
 from sptsjax.store.folder import Store
-from sptsjax.sweeps import execution, resources
+from sptsjax.sweeps import resources
 from sptsjax.sweeps.execution import Execution
 from sptsjax.sweeps.plan import make_plan
 
@@ -25,7 +25,7 @@ VALUES = [0.1, 0.1 + 0.2]
 RUNS, HORIZON = 32, 200
 
 
-def study(v=VALUES, policy=None, env=None, name="semi", **options):
+def plan(v=VALUES, policy=None, env=None, name="semi", **options):
     policies = {name: sx.grid(policy or sx.SemiparametricTS(), v=v)}
     options = {"runs": RUNS, "horizon": HORIZON, "records": 10} | options
     return make_plan(policies, env or sx.kim_paik(), **options)
@@ -33,9 +33,9 @@ def study(v=VALUES, policy=None, env=None, name="semi", **options):
 
 def run(folder, **changes):
     """The results, and how many runs had to be computed for them."""
-    with Execution(study(**changes), folder) as running:
+    with Execution(plan(**changes), folder) as running:
         running.compute()
-        return next(iter(running.results().values())), running.rounds_computed / HORIZON
+        return next(iter(running.results().values())), running.loop.rounds_played / HORIZON
 
 
 def contents(folder):
@@ -65,15 +65,6 @@ def expected(original):
 @pytest.fixture
 def folder(original, tmp_path):
     return Path(shutil.copytree(original[0], tmp_path / "store"))
-
-
-def test_a_store_of_format_version_1_still_opens():
-    results = sx.load(ROOT / "tests/data/store-v1")
-    written = pd.read_csv(ROOT / "tests/data/store-v1.csv", engine="pyarrow")
-    rows = results["semi"].to_dataframe(["case", "v", "run", "t"]).reset_index()
-    pd.testing.assert_frame_equal(rows, written[rows.columns].astype(rows.dtypes), check_exact=True)
-    assert results["semi"].attrs["seed"] == 7
-    assert "kim-paik" in results.provenance[0]["spec"]
 
 
 def test_a_store_gives_back_its_results_and_values_exactly(folder, expected):
@@ -142,14 +133,14 @@ def test_changed_code_is_never_answered_from_old_results(tmp_path, v):
         return sx.kim_paik().replace(confounder=lambda key, situation: slopes[0] * situation.t)
 
     for _ in range(2):  # an equal function is the same code
-        with Execution(study(env=drifting(0.1)), tmp_path):
+        with Execution(plan(env=drifting(0.1)), tmp_path):
             pass
     with pytest.raises(sx.InputError, match="the code of the environment has changed"):
         run(tmp_path, env=drifting(0.2), v=v)
 
 
 def test_a_second_command_is_refused_while_the_first_runs(tmp_path, expected):
-    with Execution(study(), tmp_path) as first:
+    with Execution(plan(), tmp_path) as first:
         with pytest.raises(sx.InputError, match="another command is running"):
             run(tmp_path, runs=100)
         first.compute()
@@ -194,7 +185,7 @@ def test_loading_runs_no_code(folder, tmp_path):
 
 @pytest.mark.parametrize(
     ("manifest", "message"),
-    [("{", "not a sweep's manifest"), (json.dumps({"format_version": 2}), "upgrade sptsjax")],
+    [("{", "not a sweep's manifest"), (json.dumps({"format_version": 99}), "upgrade sptsjax")],
 )
 def test_a_foreign_manifest_is_neither_read_nor_replaced(tmp_path, manifest, message):
     (tmp_path / "manifest.json").write_text(manifest)
@@ -212,8 +203,8 @@ def fill_the_disk(monkeypatch, after):
         if next(writes) >= after:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(execution, "SECONDS_PER_CHECKPOINT", 0)
-    monkeypatch.setattr(simulator, "STOPS_PER_CALL", 1)
+    monkeypatch.setattr(loop, "SECONDS_PER_CHECKPOINT", 0)
+    monkeypatch.setattr(program, "STOPS_PER_CALL", 1)
     monkeypatch.setattr(os, "fsync", fsync)
 
 
@@ -243,9 +234,9 @@ def test_checkpoints_without_their_manifest_are_not_trusted(tmp_path, expected, 
 
 def test_a_resumed_search_cuts_its_stages_into_the_same_tasks(tmp_path):
     def search():
-        with Execution(study(runs=64), tmp_path) as running:
+        with Execution(plan(runs=64), tmp_path) as running:
             for runs in (range(32), range(64)):
-                running.compute(dict.fromkeys(running.study.schema.configurations, runs))
+                running.compute(dict.fromkeys(running.plan.schema.configurations, runs))
         return set(tmp_path.glob("blocks/*"))
 
     blocks = search()

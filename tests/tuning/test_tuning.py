@@ -63,7 +63,7 @@ def test_a_best_value_at_the_edge_is_flagged(stored):
 def test_the_same_call_resumes_and_the_store_gives_the_same_ranking(stored, executions):
     tuning, folder = stored
     again = sx.tune(POLICIES, ENV, runs=32, store=folder, **SIZE)
-    assert executions[0].rounds_computed == 0
+    assert executions[0].loop.rounds_played == 0
     for other in (again, Tuning.load(folder), Tuning.split(sx.load(folder))):
         pd.testing.assert_frame_equal(other.ranking(), tuning.ranking())
 
@@ -113,7 +113,7 @@ def test_halving_nearly_matches_the_full_grid_for_a_fifth_of_the_rounds(executio
     policies = sx.grid(sx.SemiparametricTS(), v=v, ridge=ridge)
     size = {"runs": 256, "horizon": 500, "records": 1}
     full, halved = (sx.tune(policies, ENV, halving=halving, **size) for halving in (False, True))
-    assert executions[1].rounds_computed <= executions[0].rounds_computed / 5
+    assert executions[1].loop.rounds_played <= executions[0].loop.rounds_played / 5
     assert halved.ranking()["mean"][0] <= 1.03 * full.ranking()["mean"][0]
 
 
