@@ -7,6 +7,7 @@ from typing import Any
 OUTPUTS = {
     "curves": "sptsjax.plots.policies",
     "audit_figure": "sptsjax.plots.audit",
+    "ranking_latex": "sptsjax.reporting.latex",
     "notebook_html": "sptsjax.reporting.notebook",
 }
 

@@ -16,6 +16,7 @@ from sptsjax import plots
 from sptsjax.core.files import write_atomically
 from sptsjax.paper.experiment import NAMES
 from sptsjax.plots import style
+from sptsjax.plots.look import line_style
 from sptsjax.tuning.outcome import Tuning
 
 WIDTH = 7.2  # inches
@@ -65,7 +66,7 @@ def beside_published(table: pd.DataFrame) -> Figure:
     figure = Figure((WIDTH, 4.6), layout="constrained")
     for index, (ax, kind) in enumerate(zip(figure.subplots(2, 2).flat, NAMES)):
         rows = table[table["policy"] == kind]
-        colour = style.line_style(index)["color"]
+        colour = line_style(index)["color"]
         ax.fill_between(rows.v, rows.low, rows.high, color=colour, alpha=0.25, linewidth=0)
         ax.plot(rows.v, rows.ours, color=colour)
         ax.plot(rows.v, rows.published, "o", color="black", markersize=2.5)
@@ -86,11 +87,12 @@ def beside_published(table: pd.DataFrame) -> Figure:
         Patch(color="0.85", label="99.9% of medians of 50 of our runs"),
     ]
     figure.suptitle("2 arms, case ii", fontsize="medium")
-    style.legend(figure, keys, loc="outside lower center", ncols=3, fontsize="medium")
+    labelled = [(key, str(key.get_label())) for key in keys]
+    style.legend(figure, labelled, loc="outside lower center", ncols=3, fontsize="medium")
     return figure
 
 
-def _panels(tuning: Tuning, draw: Callable[..., Any]) -> Figure:
+def _panels(tuning: Tuning, draw: Callable[..., object]) -> Figure:
     worlds = tuning.environments()
     rows = len({world["arms"] for world in worlds})
     figure = Figure((WIDTH, 0.8 + 2.1 * rows), layout="constrained")
@@ -102,9 +104,6 @@ def _panels(tuning: Tuning, draw: Callable[..., Any]) -> Figure:
         ax.set_ylabel("")
         if ax not in axes[-1]:
             ax.set_xlabel("")
-    lines = [
-        Line2D([], [], label=name, **style.line_style(index))
-        for index, name in enumerate(tuning.results)
-    ]
+    lines = [(Line2D([], [], **line_style(i)), name) for i, name in enumerate(tuning.results)]
     style.legend(figure, lines, loc="outside upper center", ncols=2, fontsize="medium")
     return figure

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter
 
-from sptsjax.plots.style import COLOURS, dress, use_log
+from sptsjax.plots.look import COLOURS
+from sptsjax.plots.style import dress, use_log
 from sptsjax.theory import bounds
 from sptsjax.theory.case import Case
 from sptsjax.theory.evidence import window_ends

@@ -1,1 +1,1 @@
-"""One self-contained HTML page about a sweep."""
+"""Results for a reader: an HTML report, a view in a notebook, and a LaTeX table."""

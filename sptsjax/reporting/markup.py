@@ -1,15 +1,11 @@
 """HTML in which plain strings are always text."""
 
 import html
-import io
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
-import matplotlib
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 MOST_ROWS = 2000
 
@@ -18,7 +14,10 @@ class Html(str):
     """Markup. Any other string is escaped on its way into a page."""
 
 
-def tag(name: str, *children: Any, **attributes: str) -> Html:
+Child: TypeAlias = "str | Sequence[Child] | None"
+
+
+def tag(name: str, *children: Child, **attributes: str) -> Html:
     """`kind` is the class attribute. A child may be a list of children, or None."""
     pairs = (
         f' {"class" if key == "kind" else key}="{html.escape(value)}"'
@@ -27,8 +26,8 @@ def tag(name: str, *children: Any, **attributes: str) -> Html:
     return Html(f"<{name}{''.join(pairs)}>{join(children)}</{name}>")
 
 
-def join(children: Iterable[Any]) -> Html:
-    def markup(child: Any) -> str:
+def join(children: Iterable[Child]) -> Html:
+    def markup(child: Child) -> str:
         if isinstance(child, list):
             return join(child)
         return child if isinstance(child, Html) else html.escape(str(child))
@@ -49,7 +48,7 @@ def table(frame: pd.DataFrame) -> Html:
     return join([whole, omitted(len(frame) - len(rows), "rows; summary.csv has them all")])
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, float):
@@ -58,17 +57,4 @@ def cell(value: Any) -> str:
 
 
 def omitted(count: int, what: str) -> Html | None:
-    return tag("p", f"The page leaves out {count:,} more {what}.", kind="note") if count else None
-
-
-def picture(draw: Callable[[Axes], Any], height: float) -> Html:
-    """A plot as inline SVG, whose text can be searched and copied."""
-    figure, content = Figure((5.6, height)), io.StringIO()
-    draw(ax := figure.add_subplot())
-    if legend := ax.get_legend():  # a page has room for it below, where it hides no curve
-        legend.set(loc="upper left", bbox_to_anchor=(-0.02, -0.16))
-    unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.image_inline": True}):
-        figure.savefig(content, format="svg", metadata=unsigned, bbox_inches="tight")
-    svg = content.getvalue()
-    return tag("figure", Html(svg[svg.index("<svg") :]))
+    return tag("p", f"This leaves out {count:,} more {what}.", kind="note") if count else None

@@ -47,16 +47,32 @@ def tune(
     """Choose each policy's best settings by their mean, and evaluate them on fresh runs.
 
     A swept environment gets a choice for each of its points. What is best is the lowest final
-    regret, or on a log the highest reward, unless `metric` names another curve. The arguments that
-    are not listed here are those of `sweep`.
+    regret, or on a log the highest reward, unless `metric` names another curve.
 
     Args:
+        policies: a name for each policy or `grid` of policies.
+        env: an environment, a grid of them, or a `Log` to replay.
         runs: how many fresh runs each choice gets. They are numbered after the tuning runs.
+        horizon: how many rounds. For a log it is how many events, and by default all of them.
         tuning_runs: how many runs to choose on. The default is as many as `runs`, up to 256.
         halving: give the whole grid a few runs, then four times as many to its best quarter, and
             so on up to `tuning_runs`.
         tune_on: another environment or log to choose on, such as the first day of a log.
+        seed: with a run's number, it fixes every draw of that run.
+        records: how many evenly spaced rounds to keep.
+        dtype: "float32" or "float64", as for `sweep`.
+        observe: a name for each function of a `Step` to record, or for a `Total` of one.
+        keep_states: whether to keep each run's last state, for `tuning.results.state`.
+        metric: the curve whose final value chooses and ranks. It may be "error", the name of an
+            observer in `observe`, or one number of an array, such as "probs[1]".
+        maximize: whether more of the metric is better. By default that is so only of "reward".
+        store: a folder to save to as work finishes. The same call resumes it.
+        progress: whether to show a bar. By default there is one in a terminal or a notebook.
+        distributed: share the work between the processes that `jax.distributed` has joined.
         spec: the text of the spec, for the store's provenance.
+
+    Returns:
+        A `Tuning`, which has the choices, their ranking, and both kinds of run.
 
     Example:
         >>> semi = sx.grid(sx.SemiparametricTS(), v=[0.1, 100.0])

@@ -36,8 +36,14 @@ def folder(tmp_path_factory):
         "_other": sx.SemiparametricTS(v=9),
     }
     spec = "runs = 8 # <script>alert(1)</script>"
-    sx.tune(policies, sx.kim_paik(), runs=8, horizon=200, records=5, store=folder, spec=spec)
-    assert main(["report", str(folder)]) == 0
+    observe = {
+        "probs": lambda step: step.decision.probs,
+        "<b>doubt": sx.Total(lambda step: 1 - step.decision.probs.max()),
+    }
+    options = {"runs": 8, "horizon": 200, "records": 5, "observe": observe, "metric": "<b>doubt"}
+    sx.tune(policies, sx.kim_paik(), store=folder, spec=spec, **options)
+    look = ["--label", "_other", "_rival", "--color", "_other", "#123456", "--statistic", "mean"]
+    assert main(["report", str(folder), *look, "--order", "_other", AWKWARD]) == 0
     return folder
 
 
@@ -49,14 +55,16 @@ def page(folder):
 def test_the_page_has_every_section(page):
     assert page.within("h2") == [
         "Ranking",
+        "<b>doubt",
         "Cumulative regret",
         "Estimation error",
+        "Observers",
         "Against each swept field",
         "Two fields at once",
         "Every configuration",
         "Provenance",
     ]
-    assert page.tags.count("svg") == 6
+    assert page.tags.count("svg") == 9
     assert "did best at the lowest v" in "".join(page.within("p"))
 
 
@@ -66,9 +74,24 @@ def test_the_ranking_is_that_of_the_fresh_runs(page, folder):
     assert any(re.fullmatch(r"[\d.]+ to [\d.]+", cell) for cell in page.within("td"))
 
 
+def test_the_page_shows_the_observers_and_the_forms(page, folder):
+    results = sx.load(folder)
+    assert page.within("h3")[:2] == ["probs", "<b>doubt"]
+    assert {"probs[0]", "probs[1]"} <= set(page.within("text"))
+    fresh = results.final("_other", "probs[1]").sel(run=range(8, 16))
+    assert f"{float(fresh.mean()):.4g}" in page.within("td")
+    assert f"Forms that ran: {results.forms[0]}." in page.within("p")[0]
+
+
+def test_the_command_takes_the_users_look(page, folder):
+    assert page.within("td")[:2] == ["2", "_rival"]  # its place, and its label
+    assert "#123456" in (folder / "report.html").read_text(encoding="utf-8")
+    assert any("one standard error" in text for text in page.within("p"))
+
+
 def test_users_text_stays_text_and_nothing_leaves_the_folder(page, folder):
     assert AWKWARD in page.within("td")
-    assert {AWKWARD, "_other"} <= set(page.within("text"))
+    assert {AWKWARD, "_rival", "<b>doubt"} <= set(page.within("text"))
     assert "<script>" in page.within("pre")[0]
     assert not {"b", "script"} & set(page.tags)
     assert list(folder.parent.iterdir()) == [folder]
@@ -79,8 +102,7 @@ def test_the_page_is_self_contained(page):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("blank", [np.nan, np.inf])
-@pytest.mark.parametrize("rest", [np.nan, 3.0])
+@pytest.mark.parametrize(("blank", "rest"), [(np.nan, np.nan), (np.nan, 3.0), (np.inf, 3.0)])
 def test_unfinished_and_failed_sweeps_have_a_page(blank, rest, tmp_path):
     finals = np.full((4, 4), blank)
     finals[0, :2] = rest
@@ -109,11 +131,9 @@ def test_bad_paths_are_refused(folder, tmp_path, capsys):
 
 @pytest.mark.parametrize("computed", [False, True])
 def test_a_log_axis_needs_no_results(tmp_path, computed):
-    policies = sx.grid(sx.SemiparametricTS(), v=[0.01, 1.0])
-    results = sx.sweep(policies, sx.grid(sx.kim_paik, noise_sd=[0.1, 0.2]), runs=8, horizon=5)
-    [dataset], absent = results.values(), slice(int(computed), None)
-    dataset["regret"][absent], dataset["error"][absent] = np.nan, np.nan
-    dataset["failed_at"][absent] = -1
+    finals = np.full((2, 2, 4), np.nan)
+    finals[: int(computed)] = 1
+    results = made_up({"a": ({"sd": [0.1, 0.2], "v": [0.01, 1.0]}, finals)}, ["sd"])
     assert "v" in Page(sx.report(results, tmp_path / "report.html")).within("h3")
 
 
