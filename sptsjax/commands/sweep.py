@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sptsjax.specs import Spec
     from sptsjax.sweeps.results import Results
 
+RANKINGS = ("ranking.csv", "ranking.tex")
 LONGEST_TABLE = 24  # rows; a longer summary shows only the best of each policy
 
 # The results, and a sentence on the failed runs if they fail the command.
@@ -81,7 +82,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _refuse_overwriting(spec: "Spec", folder: Path | None, exports: list[Path]) -> None:
     from sptsjax.core.files import refuse_overwriting
 
-    tables = [] if folder is None else [folder / "summary.csv", folder / "ranking.csv"]
+    tables = [] if folder is None else [folder / name for name in ("summary.csv", *RANKINGS)]
     for path in tables + exports:
         refuse_overwriting(path, spec.inputs, "a file that the spec reads")
     for path in exports:
@@ -148,7 +149,8 @@ def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Out
             if scarcity := results.scarcity():
                 warnings.warn(scarcity, RuntimeWarning, stacklevel=1)
             if any("tuning" in command for command in results.provenance):
-                (folder / "ranking.csv").unlink(missing_ok=True)  # it is of an earlier spec
+                for name in RANKINGS:
+                    (folder / name).unlink(missing_ok=True)  # it is of an earlier spec
             write_csv(summary, folder / "summary.csv")
             _show_summary(summary, results)
     rounds = f"{execution.loop.rounds_played:,} of {plan.rounds():,} rounds"

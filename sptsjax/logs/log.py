@@ -67,8 +67,9 @@ class Log:
     Example:
         >>> import pandas as pd
         >>> clicks = pd.DataFrame({"arm": ["a", "b", "b", "a"], "click": [0, 1, 0, 0]})
-        >>> sx.Log(clicks, reward="click", propensity="uniform").events
-        4
+        >>> log = sx.Log(clicks, reward="click", propensity="uniform")
+        >>> log.events, log.dropped, log.probs, log.describe()["format"]
+        (4, {}, None, 'table')
     """
 
     def __init__(self, files: Files, format: str = "table", **options: Any) -> None:

@@ -17,9 +17,9 @@ def run_key(seed: int, run: int | Array) -> Key:
         run: the run's number, counted from 0. It may be traced, as under `vmap`.
 
     Example:
-        >>> trace = sx.simulate(sx.run_key(seed=0, run=3), sx.Uniform(), sx.kim_paik(), 10)
+        >>> trace = sx.simulate(sx.run_key(seed=0, run=3), sx.LinUCB(), sx.kim_paik(), 50)
         >>> trace.regret.shape
-        (10,)
+        (50,)
     """
     return jax.random.fold_in(as_key(seed_words(seed)), run)
 

@@ -49,11 +49,11 @@ class Step:
         key: a random key for the observers' own draws, which leave the run as it is.
 
     Example:
-        >>> def explored(step):
-        ...     return step.decision.arm != step.decision.probs.argmax()
-        >>> policy, env = sx.SemiparametricTS(), sx.kim_paik()
-        >>> trace = sx.simulate(jax.random.key(0), policy, env, 50, observe={"explored": explored})
-        >>> trace.observed["explored"].shape
+        >>> def best(step):
+        ...     return step.decision.arm == step.means.argmax()
+        >>> policy, env = sx.Uniform(), sx.kim_paik()
+        >>> trace = sx.simulate(jax.random.key(0), policy, env, 50, observe={"best": best})
+        >>> trace.observed["best"].shape
         (50,)
     """
 

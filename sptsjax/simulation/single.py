@@ -48,9 +48,9 @@ class Trace(NamedTuple):
             are NaN from `failed_at` on.
 
     Example:
-        >>> trace = sx.simulate(jax.random.key(0), sx.LinUCB(), sx.kim_paik(), 20)
+        >>> trace = sx.simulate(jax.random.key(0), sx.LinUCB(), sx.kim_paik(), 50)
         >>> trace.arm.shape, trace.state.B.shape, int(trace.failed_at)
-        ((20,), (10, 10), 0)
+        ((50,), (10, 10), 0)
     """
 
     regret: Array
@@ -85,7 +85,7 @@ def simulate(
             for new draws.
 
     Example:
-        >>> policy, env = sx.SemiparametricTS(), sx.kim_paik()
+        >>> policy, env = sx.LinUCB(), sx.kim_paik()
         >>> first = sx.simulate(jax.random.key(0), policy, env, 50)
         >>> second = sx.simulate(jax.random.key(1), policy, env, 50, state=first.state)
         >>> int(second.state.t)

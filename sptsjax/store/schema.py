@@ -104,7 +104,7 @@ class ResultSchema(NamedTuple):
             "runs": [self.runs.start, self.runs.stop],
             "metric": self.metric._asdict(),
             "variables": {
-                name: variable._asdict() | {"missing": str(variable.missing)}
+                name: variable._asdict() | {"missing": str(float(variable.missing))}
                 for name, variable in self.variables.items()
             },
             "policies": {name: entry._asdict() for name, entry in self.policies.items()},

@@ -1,7 +1,7 @@
 """Labelled results: one xarray Dataset for each named policy."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,9 @@ from sptsjax.store.export import Exportable, export
 from sptsjax.store.schema import ResultSchema, axis_names
 from sptsjax.sweeps.sources import SOURCES
 from sptsjax.sweeps.states import FinalStates
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Results(Mapping[str, xr.Dataset]):
@@ -41,6 +44,12 @@ class Results(Mapping[str, xr.Dataset]):
         >>> results = sx.sweep({"semi": semi}, sx.kim_paik(), runs=16, horizon=100)
         >>> list(results.summary().columns)
         ['policy', 'v', 'runs', 'mean', 'se', 'median', 'q25', 'q75']
+        >>> results.fields("semi"), results.forms, len(results.failures())
+        (['v'], ['scalar'], 0)
+        >>> results.curve("semi", "error").dims, results.final("semi").dims
+        (('v', 'run', 't'), ('v', 'run'))
+        >>> results.export("results.parquet")
+        >>> _ = results.plot()
     """
 
     def __init__(
@@ -83,11 +92,11 @@ class Results(Mapping[str, xr.Dataset]):
         return sorted({form for command in self.provenance for form in command["forms"]})
 
     def fields(self, name: str) -> list[str]:
-        """The fields swept for this policy, the environment's first."""
+        """The fields swept for the policy of this `name`, the environment's first."""
         return self.schema.policies[name].fields
 
     def curve(self, name: str, variable: str | None = None) -> xr.DataArray:
-        """One number for each configuration, run and recorded round of this policy.
+        """One number for each configuration, run and recorded round of the policy `name`.
 
         `variable` is the metric by default. One number of an array is named as in "probs[1]".
         """
@@ -96,7 +105,7 @@ class Results(Mapping[str, xr.Dataset]):
         return dataset[variable].isel(dict(zip(axis_names(variable, len(index)), index)))
 
     def final(self, name: str, variable: str | None = None) -> xr.DataArray:
-        """The metric, or another curve, at the horizon, for each configuration and run."""
+        """The last value of `curve` for this `name` and `variable`, by configuration and run."""
         return self.curve(name, variable).isel(t=-1, drop=True).astype(float)
 
     def state(self, name: str, /, run: int, **values: Label) -> PolicyState:
@@ -106,6 +115,12 @@ class Results(Mapping[str, xr.Dataset]):
             name: the policy's name.
             run: the run's number.
             values: a value for each swept field that has several, as in `v=0.1`.
+
+        Example:
+            >>> env = sx.Environment(sx.Blocks(2, 2), [0.5, -0.5])
+            >>> results = sx.sweep({"u": sx.Uniform()}, env, runs=16, horizon=50, keep_states=True)
+            >>> int(results.state("u", run=3).t)
+            50
         """
         dataset, entry = self[name], self.schema.policies[name]
         if not self.schema.states:
@@ -170,12 +185,12 @@ class Results(Mapping[str, xr.Dataset]):
             frames.append(self._labels(name).iloc[rows].assign(**found))
         return self._join(frames)
 
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """The median curves with their quartiles; see `sptsjax.plots.curves`."""
+    def plot(self, ax: "Axes | None" = None, **options: object) -> "Axes | np.ndarray":
+        """Draw the curves on `ax`, or on a new figure. The `options` are `sx.plots.curves`'s."""
         return output("curves")(self, ax=ax, **options)
 
     def export(self, path: PathLike) -> None:
-        """Write every recorded value to a .csv, .parquet or .nc file."""
+        """Write every recorded value to `path`, a .csv, .parquet or .nc file."""
         export(Exportable(self, self.schema, self.provenance), path)
 
     def _labels(self, name: str) -> pd.DataFrame:
