@@ -6,3 +6,6 @@ _cache = tempfile.TemporaryDirectory(prefix="sptsjax-test-cache-")
 os.environ["SPTSJAX_CACHE"] = _cache.name
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["MPLBACKEND"] = "Agg"
+# Most of the suite's time is compilation, and this more than halves that of a plain `jit`.
+# runtime/test_processes.py runs each kind of job without it.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"

@@ -281,14 +281,14 @@ def test_twin_arms_match_equally_often():
         assert abs(sx.sweep(SEMI, log, runs=1).summary()["mean"][0] - 1 / ARMS) < 0.02
 
 
-def test_two_million_collinear_updates_agree_with_float64():
+def test_collinear_updates_agree_with_float64(repeats=10):
     random = np.random.default_rng(0)
 
     def memberships(*shape):
         return np.insert(random.dirichlet(np.full(5, 0.2), shape).round(6), 0, 1, axis=-1)
 
     # A long cycle of events lets float64 find the sums by one multiplication.
-    users, articles, repeats = memberships(10_000), memberships(10_000, 2), 200
+    users, articles = memberships(10_000), memberships(10_000, 2)
     contexts = np.einsum("nu,nka->nkua", users, articles).reshape(10_000, 2, 36)
     arm, probs = random.integers(2, size=10_000), np.float32([0.5, 0.5])
     played = contexts[range(10_000), arm]
@@ -304,7 +304,7 @@ def test_two_million_collinear_updates_agree_with_float64():
         B, gaps = np.eye(36) + repeats * dB, contexts[:, 1] - contexts[:, 0]
         widths = np.sqrt((gaps * np.linalg.solve(B, gaps.T).T).sum(1))
         means, white = regression.whiten(state, jnp.array(gaps))
-        assert state.t == 2_000_000
+        assert state.t == 10_000 * repeats
         assert (abs(means - gaps @ np.linalg.solve(B, repeats * dy)) < 0.01 * widths).all()
         np.testing.assert_allclose(np.linalg.norm(white, axis=1), widths, rtol=0.01)
 

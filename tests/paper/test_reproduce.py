@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
         patch.setattr(experiment, "ARMS", [2])
         patch.setattr(experiment, "TUNING_RUNS", 16)
         patch.setattr(experiment, "contenders", lambda: {name: policies[name] for name in PAIR})
-        assert main(["reproduce", "--out", str(folder)]) == 0
+        assert main(["reproduce", "--runs", "512", "--out", str(folder)]) == 0
     return folder
 
 

@@ -27,7 +27,7 @@ show(sx.sweep(sx.LinUCB(), log, runs=2))
 
 def run(script, cache):
     command = [sys.executable, "-W", "ignore", "-c", PREAMBLE + script]
-    environment = os.environ | {"SPTSJAX_CACHE": str(cache)}
+    environment = os.environ | {"SPTSJAX_CACHE": str(cache), "XLA_FLAGS": ""}
     return subprocess.check_output(command, env=environment, text=True, timeout=150)
 
 
