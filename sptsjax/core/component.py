@@ -138,8 +138,7 @@ class Component:
 
     def _flatten(self) -> tuple[Leaves, _Structure]:
         dynamic = tuple(name for name in self.fields() if name not in self._static)
-        values = ((name, getattr(self, name)) for name in self._static)
-        static = tuple((name, _FrozenList(x) if type(x) is list else x) for name, x in values)
+        static = tuple((name, _hashable(getattr(self, name))) for name in self._static)
         return [getattr(self, name) for name in dynamic], (dynamic, static)
 
     @classmethod
@@ -147,7 +146,7 @@ class Component:
         # Transformations put arbitrary objects in the leaves, so the constructor must not run.
         names, static = structure
         component = object.__new__(cls)
-        values = {name: list(x) if type(x) is _FrozenList else x for name, x in static}
+        values = {name: _as_given(x) for name, x in static}
         component.__dict__.update(values, **dict(zip(names, leaves)), _static=tuple(values))
         return component
 
@@ -167,6 +166,35 @@ def _without_none(annotation: str) -> str:
 
 class _FrozenList(tuple):
     """A list as part of a pytree's structure, which must be hashable."""
+
+
+class ByIdentity:
+    """Any object as a key, equal only to itself."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ByIdentity) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def _hashable(value: object) -> object:
+    if type(value) is list:
+        return _FrozenList(value)
+    try:
+        hash(value)
+    except TypeError:  # such as a callable dataclass that holds an array
+        return ByIdentity(value)
+    return value
+
+
+def _as_given(value: object) -> object:
+    if type(value) is ByIdentity:
+        return value.value
+    return list(value) if type(value) is _FrozenList else value
 
 
 def _is_static(annotation: str, value: object) -> bool:

@@ -29,6 +29,15 @@ def bytes_of(shapes: PyTree) -> int:
     return sum(like.size * like.dtype.itemsize for like in jax.tree.leaves(shapes))
 
 
+def leaves_by_path(tree: PyTree) -> dict[tuple[str, ...], PyTree]:
+    """A path is of names and numbers, and the same for a dict and a named tuple that agree."""
+    entries, _ = jax.tree.flatten_with_path(tree)
+    return {
+        tuple(jax.tree_util.keystr((step,), simple=True) for step in path): leaf
+        for path, leaf in entries
+    }
+
+
 def outline(shapes: PyTree) -> Json:
     """A tree of shapes as plain data, from which `from_outline` builds it again."""
     if shapes is None:
@@ -39,7 +48,9 @@ def outline(shapes: PyTree) -> Json:
     parts, kind = [outline(part) for _, part in entries], type(shapes)
     if isinstance(shapes, dict):
         keys = [key.key if isinstance(key.key, int) else str(key.key) for (key,), _ in entries]
-        return {"node": "dict", "keys": keys, "parts": parts}
+        # JAX lists a plain dict's leaves in the order of its keys, and these must keep theirs.
+        is_plain = kind is not collections.OrderedDict and keys == sorted(keys)
+        return {"node": "dict" if is_plain else "ordered dict", "keys": keys, "parts": parts}
     fields = getattr(shapes, "_fields", [getattr(key, "name", None) for (key,), _ in entries])
     if kind in (list, tuple) or not all(fields):
         return {"node": "list" if kind is list else "tuple", "parts": parts}
@@ -57,18 +68,26 @@ def from_outline(data: Json) -> PyTree:
             return jax.ShapeDtypeStruct(tuple(data["shape"]), np.dtype(data["dtype"]))
         case "dict":
             return dict(zip(data["keys"], parts))
+        case "ordered dict":
+            return collections.OrderedDict(zip(data["keys"], parts))
         case "record":
-            return tuple.__new__(_named_tuple(data["module"], data["type"], data["fields"]), parts)
+            return _record(data["module"], data["type"], dict(zip(data["fields"], parts)))
     return parts if data["node"] == "list" else tuple(parts)
 
 
-def _named_tuple(module: str, name: str, fields: list[str]) -> type:
+def _record(module: str, name: str, fields: dict[str, PyTree]) -> PyTree:
     # Opening a store must run no code that the store chooses, so only our own is imported.
     if module.startswith(("sptsjax.policies.", "optax.")):
         importlib.import_module(
             "optax" if module.startswith("optax.") else "sptsjax.policies.centred"
         )
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    if isinstance(found, type) and list(getattr(found, "_fields", [None])) == fields:
-        return found
-    return collections.namedtuple(name, fields, rename=True)
+    if isinstance(found, type) and issubclass(found, tuple):
+        if list(getattr(found, "_fields", ())) == list(fields):
+            return tuple.__new__(found, fields.values())
+    elif isinstance(found, type) and list(getattr(found, "__dataclass_fields__", ())) == [*fields]:
+        record: object = object.__new__(found)
+        for field, part in fields.items():
+            object.__setattr__(record, field, part)
+        return record
+    return collections.namedtuple(name, fields, rename=True)(*fields.values())

@@ -47,6 +47,7 @@ class Judge:
         self._check_undershown()
         self._check_overshown()
         self._check_totals()
+        self._check_fixed_sums()
 
     def never_shown(self) -> list[str]:
         """Arms that must be rarer than any propensity in the log, which is no contradiction."""
@@ -222,6 +223,21 @@ class Judge:
                     f"{word}: 1 / propensity averages {tally.weight[row].sum() / events:.3g}, and "
                     f"should average the {tally.offered[row].sum() / events:.3g} arms on offer; "
                     f"{self._remedy()}"
+                )
+
+    def _check_fixed_sums(self) -> None:
+        """Where each arm has one propensity and the pool never changes, they cannot pass 1."""
+        tally = self.tally
+        is_fixed = ((tally.least == tally.greatest) & (tally.shown > 0)).all(1)
+        for row in np.flatnonzero(is_fixed & (self.offered == tally.events).all()).tolist():
+            each, events = tally.least[row], tally.shown[row].sum()
+            slack = rounding_slack(each).sum()
+            # Had some arm no chance in an event, this much would have gone to other propensities.
+            left_over = 1 - (each.sum() - each.min()) - slack
+            if each.sum() - slack > 1 and left_over * events > SURE:
+                raise InputError(
+                    f"{self._first_shown(row, None)}: the arms' propensities{self._at(row)} sum to "
+                    f"{each.sum():.3g}, and should sum to 1; {self._remedy()}"
                 )
 
     def _weights(self) -> np.ndarray:

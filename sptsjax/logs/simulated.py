@@ -3,6 +3,7 @@
 import numpy as np
 from jax import Array
 
+from sptsjax.core import checks
 from sptsjax.core.errors import InputError
 from sptsjax.core.types import Key
 from sptsjax.environments.environment import Environment
@@ -27,6 +28,8 @@ def _probs(step: Step) -> Array:
 def simulated_reader(key: Key, policy: Policy, env: Environment, horizon: int) -> ArrayReader:
     observe = {"contexts": _contexts, "available": _available, "probs": _probs}
     trace = simulate(key, policy, env, horizon, observe)
+    if checks.is_traced(trace.failed_at):
+        raise InputError("a Log holds real arrays, so make it outside jit and vmap")
     if failed_at := int(trace.failed_at):
         raise InputError(
             f"the run failed in round {failed_at:,} (a non-finite value, no arm to play, or a "

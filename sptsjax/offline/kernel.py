@@ -20,6 +20,7 @@ from sptsjax.core.threefry import unrolled_key
 from sptsjax.core.types import Key, PolicyState
 from sptsjax.policies.base import Policy
 from sptsjax.policies.choice import Decision
+from sptsjax.rounds.keys import as_key
 from sptsjax.rounds.observers import Memory, Observers, add_step, blank_memories, read_all
 from sptsjax.rounds.play import check_decision, check_state_is_kept
 from sptsjax.rounds.step import Step
@@ -71,7 +72,7 @@ def start(policy: Policy, observers: Observers, arms: int, dim: int) -> Run:
     def some_step() -> Step:
         offer = jnp.zeros((arms, dim)), jnp.ones(arms, bool)
         outcome = Decision(one, jnp.zeros(arms)), jnp.zeros(()), state, state
-        return Step(one, *offer, *outcome, policy, unrolled_key(jnp.zeros(2, jnp.uint32)))
+        return Step(one, *offer, *outcome, policy, as_key(jnp.zeros(2, jnp.uint32)))
 
     memories = blank_memories(observers, some_step)
     shapes = jax.eval_shape(lambda: read_all(observers, memories, some_step()))
@@ -87,15 +88,24 @@ def contexts_of(user: Array, features: Array) -> Array:
     return (user[:, None, :, None] * features[:, :, None, :]).reshape(*features.shape[:2], -1)
 
 
-@jax.default_matmul_precision("highest")
-@lapack.guarded
 def replay(
     policy: Policy, observers: Observers, run: Run, seed: Array, number: Array, chunk: Chunk
 ) -> Replayed:
     """Each draw depends on the seed, the run's number and an event's number alone."""
+    try:
+        return _replay(policy, observers, run, unrolled_key(seed), number, chunk)
+    except NotImplementedError:  # jax.random.poisson takes only JAX's own keys; the bits are alike
+        return _replay(policy, observers, run, as_key(seed), number, chunk)
+
+
+@jax.default_matmul_precision("highest")
+@lapack.guarded
+def _replay(
+    policy: Policy, observers: Observers, run: Run, seed: Key, number: Array, chunk: Chunk
+) -> Replayed:
     length, arms, _ = chunk.contexts.shape
     window, places = window_length(arms), jnp.arange(length, dtype=jnp.int32)
-    policy_key, coin_key = jax.random.split(jax.random.fold_in(unrolled_key(seed), number))
+    policy_key, coin_key = jax.random.split(jax.random.fold_in(seed, number))
     coin_keys = jax.vmap(jax.random.fold_in, (None, 0))(coin_key, chunk.first + places)
     coins = jax.vmap(lambda key: jax.random.uniform(key, dtype=jnp.float32))(coin_keys)
     target = jnp.where(coins < chunk.acceptance, chunk.shown, -1)

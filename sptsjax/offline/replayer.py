@@ -23,12 +23,10 @@ from sptsjax.runtime import signature as signatures
 from sptsjax.runtime.loop import Job
 from sptsjax.runtime.signature import Signature
 from sptsjax.runtime.source import (
-    FAILED_AT,
     STATE,
     Configuration,
     Outputs,
     RunOptions,
-    Variable,
     blank_states,
 )
 from sptsjax.runtime.tasks import Device, Task, by_runs, even_size, pieces, precision, usable_cores
@@ -92,8 +90,6 @@ class Replayer:
         self.configurations = {key: x._replace(world=None) for key, x in configurations.items()}
         self.log, self.options, self.events = log, options, int(options.stops[-1])
         self.chunks = Chunks(log, self.events, options.dtype)
-        self.variables = dict.fromkeys(["reward", "matched", "reward_sd"], Variable("float64"))
-        self.variables["failed_at"] = FAILED_AT
         self.settings = {
             "log": f"{log.events} events with digest {log.digest}",
             "rewards": "binary" if log.binary else "real",

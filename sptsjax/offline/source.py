@@ -12,7 +12,15 @@ from sptsjax.offline.replayer import Replayer
 from sptsjax.offline.rewards import RewardShape
 from sptsjax.offline.shadows import FIELDS, SHADOW_RUNS, Shadows, unshadowed
 from sptsjax.policies.base import Policy, check_policy_type
-from sptsjax.runtime.source import Configuration, Metric, RunOptions, Sample, Source
+from sptsjax.runtime.source import (
+    FAILED_AT,
+    Configuration,
+    Metric,
+    RunOptions,
+    Sample,
+    Source,
+    Variable,
+)
 
 
 class Replay(Source):
@@ -26,6 +34,10 @@ class Replay(Source):
         if hasattr(world, "iloc"):
             raise InputError("a DataFrame must be given as a log: sptsjax.Log(frame, ...)")
         return isinstance(world, Log)
+
+    def variables(self, dtype: str) -> dict[str, Variable]:
+        curves = dict.fromkeys(["reward", "matched", "reward_sd"], Variable("float64"))
+        return curves | {"failed_at": FAILED_AT}
 
     def horizon(self, world: Log, asked: int | None) -> int:
         """A log's rounds are its events, matched or not."""

@@ -12,6 +12,7 @@ from jax.extend.core import valid_jaxtype
 from jax.typing import ArrayLike
 
 from sptsjax.core import checks, lapack
+from sptsjax.core.captured import watching_jit
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
 from sptsjax.core.types import Key, PolicyState, PyTree
@@ -308,7 +309,7 @@ def _compiled_when_eager(function: Callable[..., Result]) -> Callable[..., Resul
     """
     # Without "highest", a float32 product is TF32 on a GPU and bfloat16 on a TPU.
     inline = lapack.guarded(jax.default_matmul_precision("highest")(function))
-    jitted = jax.jit(inline)
+    jitted = watching_jit(inline)
 
     def call(policy: Policy, *arguments: PyTree) -> Result:
         # Tracers alone may come of an eager `vmap`. Only a program being built traces constants.

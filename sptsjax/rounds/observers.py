@@ -111,7 +111,7 @@ def as_observers(observe: Observe) -> Observers:
         raise InputError('observe must map names to functions of a Step, as in {"name": function}')
     observers = {}
     for name, given in observe.items():
-        if not (isinstance(name, str) and name.strip() and name.isprintable()) or {*name} & {
+        if not (isinstance(name, str) and name.strip(" .") and name.isprintable()) or {*name} & {
             *"/[]"
         }:
             raise InputError(

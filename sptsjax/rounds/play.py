@@ -106,7 +106,8 @@ def step_of(
     """Round t as observers see it, from the `run` that it left."""
     truth = Truth(constants.mu, _means(arms, constants.mu), run.nu)
     outcome = Decision(run.arm, probs), run.reward, run.state, previous_state
-    return Step(t, *arms, *outcome, policy, constants.keys[-1], truth)
+    contexts = jnp.where(arms.available[:, None], arms.contexts, 0)  # as the policy saw them
+    return Step(t, contexts, arms.available, *outcome, policy, constants.keys[-1], truth)
 
 
 @jax.default_matmul_precision("highest")

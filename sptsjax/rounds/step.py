@@ -35,7 +35,7 @@ class Step:
 
     Attributes:
         t: (), the round, counted from 1.
-        contexts: (arms, dim).
+        contexts: (arms, dim), and zero for an arm that is not on offer.
         available: (arms,) of bool, the arms on offer.
         decision: the `arm` that was played, and `probs` (arms,), the probability of each.
         reward: ().

@@ -60,7 +60,6 @@ class Outputs(NamedTuple):
 class Runner(Jobs, Protocol):
     """Plays the configurations of one sweep."""
 
-    variables: dict[str, Variable]  # apart from the observers; one is `failed_at`
     settings: Json  # what results must know of the world, and a store must find unchanged
 
     def outputs(self, key: str) -> Outputs: ...
@@ -92,6 +91,10 @@ class Source:
     shared_luck: str | None = None  # a sentence on what all the runs have in common, if anything
 
     def plays(self, world: World) -> bool:
+        raise NotImplementedError
+
+    def variables(self, dtype: str) -> dict[str, Variable]:
+        """What every run records, apart from the observers. One of them is `failed_at`."""
         raise NotImplementedError
 
     def horizon(self, world: World, asked: int | None) -> int:

@@ -49,6 +49,9 @@ class Simulation(Source):
     def plays(self, world: object) -> bool:
         return isinstance(world, Environment)
 
+    def variables(self, dtype: str) -> dict[str, Variable]:
+        return {"regret": Variable(dtype), "error": Variable(dtype), "failed_at": FAILED_AT}
+
     def horizon(self, world: Environment, asked: int | None) -> int:
         if asked is None:
             raise InputError("horizon is missing; only a log has a length of its own")
@@ -81,8 +84,6 @@ class _Group:
 class Simulator:
     def __init__(self, configurations: dict[str, Configuration], options: RunOptions) -> None:
         self.configurations, self.options = configurations, options
-        curve = Variable(options.dtype)
-        self.variables = {"regret": curve, "error": curve, "failed_at": FAILED_AT}
         self.settings: Json = {}
         self.devices = jax.local_devices()
         self.platform = self.devices[0].platform

@@ -10,8 +10,9 @@ from jax import Array, lax
 from jax.extend.core import valid_jaxtype
 
 from sptsjax.core import checks, lapack
+from sptsjax.core.captured import watching_jit
 from sptsjax.core.errors import InputError
-from sptsjax.core.trees import types_of
+from sptsjax.core.trees import leaves_by_path, types_of
 from sptsjax.core.types import Key, KeyWords, PolicyState, PyTree
 from sptsjax.environments.environment import Environment
 from sptsjax.policies.base import Policy
@@ -97,7 +98,7 @@ def simulate(
     if not all(map(valid_jaxtype, jax.tree.leaves(state))):
         raise InputError(f"state must be a policy's state, such as trace.state, not {state!r:.80}")
     with jax.threefry_partitionable(True):
-        trace = _simulate(_words(key), Configuration(policy, env, observers), state, horizon)
+        trace = _simulate(Configuration(policy, env, observers), _words(key), state, horizon)
     return trace._replace(observed={name: trace.observed[name] for name in observers})
 
 
@@ -111,9 +112,9 @@ def _words(key: Key) -> KeyWords:
     return key[-2:]
 
 
-@functools.partial(jax.jit, static_argnames="horizon")
+@functools.partial(watching_jit, static=(3,))
 def _simulate(
-    words: KeyWords, configuration: Configuration, state: PolicyState, horizon: int
+    configuration: Configuration, words: KeyWords, state: PolicyState, horizon: int
 ) -> Trace:
     # Every number that the run reads becomes an input, be it a field or closed over by a function.
     play = lapack.guarded(functools.partial(_play, words, configuration, state, horizon))
@@ -182,12 +183,19 @@ def _check_size(observed: dict[str, Array], horizon: int) -> None:
 
 def _conformed(state: PolicyState, first: PolicyState, policy: Policy) -> PolicyState:
     """`state` in the classes and dtypes of `first`, which one from a store may not have."""
-    leaves, (models, tree) = jax.tree.leaves(state), jax.tree.flatten(first)
-    if list(map(jnp.shape, leaves)) != list(map(jnp.shape, models)):
+    given, models = leaves_by_path(state), leaves_by_path(first)
+
+    def fits(x: Array, model: Array) -> bool:
+        is_float, wants_float = (
+            jnp.issubdtype(jnp.result_type(y), jnp.inexact) for y in (x, model)
+        )
+        return jnp.shape(x) == jnp.shape(model) and (wants_float or not is_float)
+
+    if given.keys() != models.keys() or not all(fits(given[at], x) for at, x in models.items()):
         raise InputError(
             f"state must be like the one that {type(policy).__name__} starts with in this "
             f"environment, {types_of(first)}, and not {types_of(state)}; take it from a run of "
             "this policy, or change fields of policy.init(dim) with _replace"
         )
-    leaves = [jnp.asarray(x, jnp.result_type(y)) for x, y in zip(leaves, models)]
-    return jax.tree.unflatten(tree, leaves)
+    leaves = [jnp.asarray(given[at], jnp.result_type(y)) for at, y in models.items()]
+    return jax.tree.unflatten(jax.tree.structure(first), leaves)

@@ -11,7 +11,10 @@ from sptsjax.logs.log import OPTIONS, Log
 def log_from_spec(table: dict[str, Any], folder: Path) -> Log:
     """The keys are `Log`'s arguments, and file names are relative to `folder`."""
     checks.known_keys("[log]", table, ["format", "files", *OPTIONS["table"]])
-    for key, example in ("format", '"r6a", "obd" or "table"'), ("files", '["clicks.csv"]'):
+    for key, example in (
+        ("format", " or ".join(f'"{name}"' for name in OPTIONS)),
+        ("files", '["clicks.csv"]'),
+    ):
         if key not in table:
             raise InputError(f"[log] needs {key}, such as {example}")
 

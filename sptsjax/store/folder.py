@@ -200,8 +200,10 @@ def _refusal(conflict: Conflict, stored: Manifest, spec: str | None) -> str:
 
 
 def _write(path: Path, arrays: Json) -> None:
-    content = io.BytesIO()
-    np.savez(content, **arrays)
+    content, dtypes = io.BytesIO(), {k: np.asarray(x).dtype for k, x in arrays.items()}
+    # NumPy's files do not know JAX's own dtypes, such as bfloat16, so the name has to say which.
+    names = {k: f"{k}:{dtype}" if dtype.kind == "V" else k for k, dtype in dtypes.items()}
+    np.savez(content, **{names[k]: x for k, x in arrays.items()})
     write_atomically(path, content.getvalue())  # a view of it can crash Python 3.12.1's buffer
 
 
@@ -214,10 +216,11 @@ def _read(path: Path) -> Table | None:
     # np.load trusts an array's header before it reaches the checksum; `read` checks that first.
     with contextlib.suppress(Exception), zipfile.ZipFile(io.BytesIO(content)) as archive:
         if not any(member.comment for member in archive.infolist()):  # one can swallow others
-            return {
-                name.removesuffix(".npy"): np.load(
-                    io.BytesIO(archive.read(name)), allow_pickle=False
-                )
-                for name in archive.namelist()
-            }
+            return dict(_member(archive, name) for name in archive.namelist())
     return None
+
+
+def _member(archive: zipfile.ZipFile, file: str) -> tuple[str, np.ndarray]:
+    name, _, dtype = file.removesuffix(".npy").partition(":")
+    array = np.load(io.BytesIO(archive.read(file)), allow_pickle=False)
+    return name, array.view(dtype) if dtype else array

@@ -1,8 +1,9 @@
 """Whether a sweep may be added to a store, and the schema of the two together."""
 
+import contextlib
 import difflib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from sptsjax.core.types import Json, Label
 from sptsjax.store.identity import Remake
@@ -35,15 +36,19 @@ def merge(stored: ResultSchema, asked: ResultSchema, remake: Remake | None = Non
     for name, fields in asked.observers.items():
         _require_equal(f"observer {name!r}", stored.observers[name], fields)
     both = stored.configurations, asked.configurations
-    _require_same_fixed("environment", "environment", asked.environment_fields, *both)
-
-    if stored.environment_fields == asked.environment_fields:
+    is_swept_alike = stored.environment_fields == asked.environment_fields
+    values, was = next(iter(_worlds(stored).items()))
+    with _unless_built_alike("environment", was, None, values, remake if is_swept_alike else None):
+        _require_same_fixed("environment", "environment", asked.environment_fields, *both)
+    if is_swept_alike:
         _require_same_environment(stored, asked, remake)
 
     policies = dict(stored.policies)
     for name, entry in asked.policies.items():
-        policies[name] = _merge_entry(name, stored, asked) if name in policies else entry
+        policies[name] = _merge_entry(name, stored, asked, remake) if name in policies else entry
         _require_same_policy(name, stored, asked, remake)
+    if asked.observers:
+        _require_same_observers(stored, asked)
     if asked.observers and not _is_observed_alike(stored, asked, remake):
         raise Conflict(
             "nothing shows that the observers have the same code as there; to extend the sweep, "
@@ -93,6 +98,27 @@ def _require_same_environment(
         if was.get("environment_code", now["environment_code"]) != now["environment_code"]:
             raise CodeConflict("the environment", was)
         if was.get("observer_code") != now.get("observer_code"):
+            raise CodeConflict("an observer", was)
+
+
+@contextlib.contextmanager
+def _unless_built_alike(
+    part: str, was: Json, name: str | None, values: Sequence[Label], remake: Remake | None
+) -> Iterator[None]:
+    """A field that seems fixed may only follow the swept ones, as in a grid of one value."""
+    try:
+        yield
+    except Conflict:
+        now = remake(name, list(values)) if remake else None
+        if now is None or now[part] != was[part]:
+            raise
+
+
+def _require_same_observers(stored: ResultSchema, asked: ResultSchema) -> None:
+    """Under any policy's name, one round must always be observed in one way."""
+    known = {x["unobserved_code"]: x for x in stored.configurations.values()}
+    for now in asked.configurations.values():
+        if (was := known.get(now["unobserved_code"], now))["code"] != now["code"]:
             raise CodeConflict("an observer", was)
 
 
@@ -163,7 +189,9 @@ def _codes(points: list[Point], configurations: Json) -> dict[str, set[str]]:
     return codes
 
 
-def _merge_entry(name: str, stored: ResultSchema, asked: ResultSchema) -> Entry:
+def _merge_entry(
+    name: str, stored: ResultSchema, asked: ResultSchema, remake: Remake | None
+) -> Entry:
     old, new = stored.policies[name], asked.policies[name]
     old_keys, new_keys = ({key for key, _ in entry.points} for entry in (old, new))
     if old_keys <= new_keys:
@@ -172,7 +200,10 @@ def _merge_entry(name: str, stored: ResultSchema, asked: ResultSchema) -> Entry:
         return old
     before = {key: stored.configurations[key] for key, _ in old.points}
     after = {key: asked.configurations[key] for key, _ in new.points}
-    _require_same_fixed("policy", f"policy {name!r}", new.fields, before, after)
+    key, values = old.points[0]
+    rebuild = remake if old.fields == new.fields else None
+    with _unless_built_alike("policy", before[key], name, values, rebuild):
+        _require_same_fixed("policy", f"policy {name!r}", new.fields, before, after)
     if added := [field for field in new.fields if field not in old.fields]:
         was = fixed_fields(each["policy"] for each in before.values()).get(added[0], "one value")
         raise Conflict(

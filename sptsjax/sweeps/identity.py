@@ -2,12 +2,14 @@
 
 import contextlib
 
+import numpy as np
+
 from sptsjax.core.types import Json, Label
 from sptsjax.policies.base import Policy
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
 from sptsjax.policies.uniform import Uniform
 from sptsjax.rounds.observers import Observers
-from sptsjax.runtime.source import World
+from sptsjax.runtime.source import Runner, RunOptions, World
 from sptsjax.store.identity import Remake, in_words, versions
 from sptsjax.sweeps.grids import Grid
 from sptsjax.sweeps.plan import SweepPlan, make_plan
@@ -29,16 +31,27 @@ def identified(plan: SweepPlan) -> SweepPlan:
         return dict(zip(map(id, worlds), found, strict=True))
 
     of_world, of_observers, traced_by = codes(Uniform(), {}), {}, in_words(versions())
+    unobserved: Runner | None = None
     if plan.observers:
+        unobserved = _unobserved(plan)
         with contextlib.suppress(Exception):  # they may read a state of the user's own
             of_observers = codes(SemiparametricTS(), plan.observers)
     configurations = {
         key: plan.schema.configurations[key]
         | {"environment_code": of_world[id(world)], "by": traced_by}
         | ({"observer_code": of_observers.get(id(world))} if plan.observers else {})
+        | ({"unobserved_code": unobserved.outputs(key).code} if unobserved else {})
         for key, (_, world, _) in plan.configurations.items()
     }
     return plan._replace(schema=plan.schema._replace(configurations=configurations))
+
+
+def _unobserved(plan: SweepPlan) -> Runner:
+    """The rounds without observers. If these are as they were, any edit is an observer's."""
+    bare = {key: x._replace(observers={}) for key, x in plan.configurations.items()}
+    settings = plan.schema.settings
+    options = RunOptions(np.array(plan.schema.stops), settings["seed"], settings["dtype"])
+    return plan.source.runner(bare, options)
 
 
 def remaker(plan: SweepPlan) -> Remake:

@@ -79,9 +79,8 @@ def make_plan(
     resources.check_before_building(count, len(numbers), int(stops[-1]), len(stops))
 
     configurations, descriptions, entries = _expand(grids, worlds, observers, source)
-    _check_names(observers, entries, {"policy", "run", "t", "failed_at", "regret", "error"})
+    _check_names(observers, entries, {"policy", "run", "t", *source.variables(dtype)})
     runner = source.runner(configurations, RunOptions(stops, int(seed), dtype, bool(keep_states)))
-    _check_names(observers, entries, set(runner.variables))
     states = _add_outputs(descriptions, runner, keep_states)
     settings = {"seed": int(seed), "horizon": int(stops[-1]), "records": len(stops), "dtype": dtype}
     schema = ResultSchema(
@@ -90,7 +89,7 @@ def make_plan(
         runs=numbers,
         stops=stops.tolist(),
         metric=_metric(source.metric, metric, maximize),
-        variables=runner.variables | dict.fromkeys(observers, Variable(dtype)),
+        variables=source.variables(dtype) | dict.fromkeys(observers, Variable(dtype)),
         observers={name: describe(observer) for name, observer in observers.items()},
         states=states,
         environment_fields=next(iter(entries.values())).fields[: len(worlds.axes)],
@@ -152,7 +151,9 @@ def _add_outputs(
 
 
 def _metric(default: Metric, name: str | None, maximize: bool | None) -> Metric:
-    metric = default if name is None or name == default.name else Metric(name, name, True)
+    metric = (
+        default if name is None or name == default.name else Metric(name, name, name != "reward")
+    )
     return metric if maximize is None else metric._replace(lower_is_better=not maximize)
 
 

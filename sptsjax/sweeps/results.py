@@ -88,7 +88,7 @@ class Results(Mapping[str, xr.Dataset]):
 
     @property
     def forms(self) -> list[str]:
-        """The forms in which the rounds ran: "scalar" (the fast one), "array" or "replay"."""
+        """The forms that ran, here or into this store: "scalar" (fast), "array" or "replay"."""
         return sorted({form for command in self.provenance for form in command["forms"]})
 
     def fields(self, name: str) -> list[str]:
@@ -118,7 +118,7 @@ class Results(Mapping[str, xr.Dataset]):
 
         Example:
             >>> env = sx.Environment(sx.Blocks(2, 2), [0.5, -0.5])
-            >>> results = sx.sweep({"u": sx.Uniform()}, env, runs=16, horizon=50, keep_states=True)
+            >>> results = sx.sweep({"u": sx.LinUCB()}, env, runs=16, horizon=50, keep_states=True)
             >>> int(results.state("u", run=3).t)
             50
         """
@@ -127,8 +127,9 @@ class Results(Mapping[str, xr.Dataset]):
             raise InputError("these results hold no states; sweep with keep_states=True")
         checks.known_keys(f"the grid of policy {name!r}", values, entry.fields)
         for field, options in entry.coordinates().items():
-            only = options[0] if len(options) == 1 else None
-            checks.choice(field, values.setdefault(field, only), options)  # type: ignore[arg-type]
+            if field not in values and len(options) > 1:
+                raise InputError(f"say which {field} to take, as in {field}={options[0]!r}")
+            checks.choice(field, values.setdefault(field, options[0]), options)
         if checks.integer("run", run) not in self.schema.runs:
             raise InputError(f"there is no run {run}; these results have {self.schema.runs}")
         if failed_at := int(dataset["failed_at"].sel(values | {"run": run})):
@@ -137,6 +138,7 @@ class Results(Mapping[str, xr.Dataset]):
         wanted = [values[field] for field in entry.fields]
         return self._states.get(next(key for key, at in entry.points if at == wanted), run)
 
+    @np.errstate(invalid="ignore")  # an observer may be infinite
     def summary(self, variable: str | None = None) -> pd.DataFrame:
         """One row for each configuration: statistics of the final metric over its sound runs.
 
@@ -149,7 +151,7 @@ class Results(Mapping[str, xr.Dataset]):
         for name in self:
             ends = self.final(name, variable).to_numpy()
             finals = pd.DataFrame(ends.reshape(-1, self[name].sizes["run"]))
-            q25, median, q75 = finals.quantile([0.25, 0.5, 0.75], axis=1).to_numpy()
+            q25, median, q75 = _quartiles(finals)
             statistics = {
                 "runs": finals.count(axis=1),
                 **({"failed_runs": failed[name].to_numpy().ravel()} if any_failed else {}),
@@ -201,3 +203,11 @@ class Results(Mapping[str, xr.Dataset]):
         table = pd.concat(frames, ignore_index=True)
         labels = dict.fromkeys(["policy", *(field for name in self for field in self.fields(name))])
         return table[[*labels, *(column for column in table if column not in labels)]]
+
+
+def _quartiles(finals: pd.DataFrame) -> np.ndarray:
+    """Of each row. Interpolation beside an infinite value would give NaN."""
+    found = finals.quantile([0.25, 0.5, 0.75], axis=1)
+    if np.isinf(finals).any(axis=None):
+        found = found.fillna(finals.quantile(found.index, axis=1, interpolation="nearest"))
+    return found.to_numpy()

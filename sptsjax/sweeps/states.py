@@ -25,7 +25,9 @@ class FinalStates:
     def get(self, key: str, run: int) -> PolicyState:
         """The run must have been computed."""
         kind = self._schema.configurations[key]["state"]
-        shapes = self._shapes.get(kind) or from_outline(self._schema.states[kind])
+        shapes = (
+            self._shapes[kind] if kind in self._shapes else from_outline(self._schema.states[kind])
+        )
         runs, leaves = next(part for part in self._parts[key] if run in part[0])
         # Unless float64 is enabled, JAX would round such a state; NumPy keeps it as it is.
         arrays = [x[run - runs.start].copy() for x in leaves]

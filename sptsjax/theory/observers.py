@@ -84,7 +84,7 @@ class Largest(Observer):
         return jnp.zeros(4)
 
     def add(self, memory: Memory, step: Step) -> Memory:
-        contexts = jnp.where(step.available, jnp.linalg.norm(step.contexts, axis=1), 0)
+        contexts = jnp.linalg.norm(step.contexts, axis=1)
         centred = jnp.linalg.norm(view_arms(step).centred, axis=1)
         met = contexts.max(), centred.max(), jnp.linalg.norm(step.mu), jnp.abs(step.nu)
         return jnp.fmax(memory, jnp.stack(met))

@@ -119,9 +119,8 @@ class Arms(NamedTuple):
 @jax.jit
 def view_arms(step: Step) -> Arms:
     available, probs = step.available, step.decision.probs
-    contexts = jnp.where(available[:, None], step.contexts, 0)
     # Measured from the origin, an almost certain arm's b_i - b_bar would be all rounding error.
-    offsets = contexts - contexts[probs.argmax()]
+    offsets = step.contexts - step.contexts[probs.argmax()]
     centred = jnp.where(available[:, None], offsets - probs @ offsets, 0)
     _, white = regression.whiten(step.previous_state, centred)
     gaps = jnp.where(available, step.means.max() - step.means, 0)

@@ -31,7 +31,8 @@ def compare(
     rows = {}
     for name in places.index:
         gaps = (finals[name] - finals[reference]).dropna()
-        gap, margin = gaps.mean(), stdtrit(len(gaps) - 1, 1 - tail) * gaps.sem()
+        gap = gaps.mean()
+        margin = 0 if np.isinf(gap) else stdtrit(len(gaps) - 1, 1 - tail) * gaps.sem()
         low, high = gap - margin, gap + margin
         if bands and len(gaps) and (own := bands(name, tail)):
             pairs = zip(own, bands(reference, tail))

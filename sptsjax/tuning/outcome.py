@@ -282,6 +282,13 @@ class Tuning:
                 )
             if failed := int((self.fresh(choice)["failed_at"] > 0).sum()):
                 found.append(f"{who} failed in {failed:,} fresh runs, which its figures leave out.")
+            is_sound, metric = self.fresh(choice)["failed_at"] == 0, self.results.metric
+            final = self.results.final(choice.policy).sel(choice.labels)
+            if undefined := int((is_sound & final.isnull()).sum()):
+                found.append(
+                    f"{who} has no {metric.label} in {undefined:,} fresh runs, which its figures "
+                    "leave out."
+                )
         return found
 
     def plot(self, ax: "Axes | None" = None, **options: object) -> "Axes | np.ndarray":

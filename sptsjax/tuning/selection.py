@@ -101,7 +101,7 @@ def _best_first(losses: np.ndarray, failed_at: np.ndarray) -> np.ndarray:
 
     Fewer failures come first whatever the mean, since a mean without the failed runs flatters.
     """
-    known = np.isfinite(losses)
+    known = ~np.isnan(losses)
     scored = known.any(1)
     shared = known[scored].all(0)
     counted = known & shared if shared.any() else known

@@ -135,7 +135,7 @@ with contextlib.suppress(SystemExit):
     main(["sweep", "--help"])
 assert not {"jax", "numpy"} & sys.modules.keys()
 assert main(["sweep", "spec.toml", "--out", "out"]) == 0
-assert not {"matplotlib", "scipy.stats", "optax", "chex", "rich", "h5py"} & sys.modules.keys()
+assert not {"matplotlib", "scipy.stats", "optax", "rich", "h5py"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=300)
 

@@ -285,3 +285,14 @@ def test_action_centered_ts_needs_a_named_control_arm(tmp_path):
     log = log_from_spec(spec | {"control": "wait"}, tmp_path)
     assert sx.sweep(policy, log, runs=4).summary()["mean"][0] == pytest.approx(0.3, abs=0.02)
     replay(as_arrays(clicks()), policy)
+
+
+def test_fixed_propensities_that_sum_to_more_than_1_are_refused():
+    arm = np.random.default_rng(0).integers(3, size=6000)
+
+    def log(propensity):
+        return sx.Log.from_arrays(np.eye(3), arm, arm == 1, propensity=np.full(6000, propensity))
+
+    assert log(0.333).events == 6000
+    with pytest.raises(sx.InputError, match=r"sum to 1\.08"):
+        log(0.36)

@@ -39,6 +39,11 @@ def test_arms_that_had_no_chance_cannot_be_evaluated_or_replayed():
             attempt(log)
 
 
+def test_it_cannot_be_traced():
+    with pytest.raises(sx.InputError, match="outside jit"):
+        jax.jit(lambda key: sx.Log.simulated(key, sx.Uniform(), ENV, 10))(KEY)
+
+
 def test_a_run_that_fails_makes_no_log():
     env = ENV.replace(confounder=lambda key, now: jnp.where(now.t == 7, jnp.nan, 0.0))
     with pytest.raises(sx.InputError, match="failed in round 7"):

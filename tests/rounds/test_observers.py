@@ -14,6 +14,7 @@ import sptsjax as sx
 from sptsjax.compiler.graph import ancestors
 from sptsjax.runtime import loop
 from sptsjax.store.folder import Store
+from sptsjax.sweeps.plan import make_plan
 
 ENV = sx.Environment(sx.Ball(2, 2), [0.5, -0.4], sx.MinusBest())
 SEMI = sx.SemiparametricTS(v=0.2)
@@ -160,7 +161,11 @@ def test_simulate_goes_on_from_a_state(stored):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"run": 3}, "v must be"), ({"run": 16, "v": 0.1}, "no run 16"), ({"run": 0, "w": 1}, "'w'")],
+    [
+        ({"run": 3}, "say which v"),
+        ({"run": 16, "v": 0.1}, "no run 16"),
+        ({"run": 0, "w": 1}, "'w'"),
+    ],
 )
 def test_a_state_that_does_not_exist_is_refused(stored, arguments, message):
     with pytest.raises(sx.InputError, match=message):
@@ -198,3 +203,24 @@ def test_on_a_log_a_step_is_a_matched_event():
     for name in ("mu", "means", "nu"):
         with pytest.raises(sx.InputError, match=f"'x': step.{name} does not exist on a log"):
             sx.sweep(SEMI, log, runs=1, observe={"x": lambda step, name=name: getattr(step, name)})
+
+
+def test_an_observer_named_reward_is_maximised():
+    plan = make_plan(SEMI, ENV, **SIZE, observe={"reward": hesitation}, metric="reward")
+    assert not plan.schema.metric.lower_is_better
+
+
+@pytest.mark.filterwarnings("ignore:.*too few matches")
+def test_a_simulation_and_its_log_mask_alike_and_allow_the_same_draws():
+    def contexts(key, t):
+        return jnp.array([[1.0], [jnp.nan], [1.0]]), jnp.array([True, False, True])
+
+    env, key = sx.Environment(contexts, [1.0]), jax.random.key(0)
+    observe = {
+        "sum": lambda step: step.contexts.sum(),
+        "count": sx.Total(lambda step: jax.random.poisson(step.key, 3.0)),
+    }
+    for world in (env, sx.Log.simulated(key, sx.Uniform(), env, 200)):
+        data = sx.sweep({"u": sx.Uniform()}, world, runs=1, horizon=200, observe=observe)["u"]
+        last = data.isel(run=0, t=-1)
+        assert last["sum"] == 2 and 2.4 < last["count"] / last.get("matched", 200) < 3.6

@@ -121,3 +121,27 @@ def test_enums_and_sets_describe_themselves_exactly():
     values = [*Mode, *Level, 1, frozenset({1, 2}), frozenset({1, 3}), frozenset(Mode), (1, 2)]
     assert len({json.dumps(describe(value)) for value in values}) == len(values)
     assert describe(frozenset([0, 8])) == describe(frozenset([8, 0]))  # which iterate differently
+
+
+def test_a_grid_of_one_value_can_be_extended(tmp_path):
+    def policies(scale, ridge=1.0):
+        return {"p": sx.grid(lambda scale: sx.LinUCB(scale / 2, ridge=ridge), scale=[scale])}
+
+    for value in (2, 6):
+        register(tmp_path, policies(value), sx.grid(sx.kim_paik, arms=[value]))
+    assert dict(sx.load(tmp_path)["p"].sizes) == {"arms": 2, "scale": 2, "run": 2, "t": 5}
+    with pytest.raises(sx.InputError, match=r"ridge of policy 'p' is 1\.0 there"):
+        register(tmp_path, policies(3, ridge=2.0), sx.grid(sx.kim_paik, arms=[2]))
+    with pytest.raises(sx.InputError, match=r"noise.sd of environment is 0\.1 there"):
+        register(tmp_path, policies(2), sx.grid(sx.kim_paik, arms=[3], noise_sd=0.2))
+
+
+def test_an_edited_observer_is_refused_under_a_new_name_and_value(tmp_path):
+    def observe(scale):
+        scales = jnp.array([scale])
+        return {"x": lambda step: scales[0] if isinstance(step.policy, sx.LinUCB) else 0}
+
+    register(tmp_path, {"a": sx.LinUCB(0.1)}, ENV, observe=observe(1.0))
+    with pytest.raises(sx.InputError, match="the code of an observer has changed"):
+        register(tmp_path, {"b": sx.LinUCB(0.2)}, ENV, observe=observe(2.0))
+    register(tmp_path, {"b": sx.LinUCB(0.2)}, ENV, observe=observe(1.0))

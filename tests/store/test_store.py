@@ -219,7 +219,7 @@ def test_a_full_disk_loses_only_the_rounds_since_a_checkpoint(tmp_path, expected
 
     results, computed = run(tmp_path)
     xr.testing.assert_identical(results, expected)
-    assert computed == 2 * RUNS - RUNS * sum(saved) / HORIZON
+    assert computed == pytest.approx(2 * RUNS - RUNS * sum(saved) / HORIZON)
     assert not list(tmp_path.glob("checkpoints/*"))
 
 

@@ -221,3 +221,21 @@ def test_a_log_is_not_fresh_against_itself():
     frame = pd.DataFrame({"arm": [0, 1], "reward": 1, "propensity": 0.5})
     with pytest.raises(sx.InputError, match="same events"):
         sx.tune(POLICIES, sx.Log(frame), tune_on=sx.Log(frame), runs=2)
+
+
+def test_an_infinite_metric_is_the_worst_and_not_unknown():
+    results = made_up({"p": ({"v": [1, 2]}, [[1] * 8, [0.5] * 8]), "q": ({}, [0.1] * 8)})
+    results["p"]["regret"][1, :6] = results["q"]["regret"][:6] = np.inf
+    tuning = Tuning.split(results)
+    assert tuning.choices[0].settings == {"v": 1}
+    assert tuning.ranking()[["median", "verdict"]].values.tolist() == [
+        [1, "best"],
+        [np.inf, "worse"],
+    ]
+
+
+def test_runs_that_have_no_metric_are_counted():
+    results = made_up({"p": ({}, [1.0] * 8)})
+    results["p"]["regret"][:3] = np.nan
+    (caution,) = Tuning.split(results).cautions()
+    assert "p has no cumulative regret in 3 fresh runs" in caution
