@@ -17,6 +17,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path, monkeypatch):
     for folder in ("examples", "scripts"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

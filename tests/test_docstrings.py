@@ -36,6 +36,7 @@ def examples():
 
 
 @pytest.mark.parametrize(("name", "path", "line", "text"), list(examples()))
+@pytest.mark.slow
 def test_the_example_runs(name, path, line, text, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"sx": sx, "jax": jax, "jnp": jnp, "np": np, "__name__": "__main__"}

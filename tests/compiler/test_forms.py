@@ -84,6 +84,7 @@ def assert_sweep_is_simulate(policy, env):
 
 @pytest.mark.filterwarnings("ignore:.*runs failed", "error:the fast form")
 @pytest.mark.parametrize("seed", range(len(PARTS)))
+@pytest.mark.slow
 def test_generated_policies(seed):
     policy, env = generated(seed)
     assert isinstance(form_of(policy, env), forms.ScalarForm)

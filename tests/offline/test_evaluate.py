@@ -49,6 +49,7 @@ def test_the_command_gives_the_reference_values(tmp_path, monkeypatch, log, targ
 
 
 @needs_obd
+@pytest.mark.slow
 def test_the_example_spec_replays_the_real_sample(tmp_path):
     shutil.copytree(OBD, tmp_path / "obd")
     spec = shutil.copy(ROOT / "examples" / "obd.toml", tmp_path)

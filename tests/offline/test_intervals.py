@@ -40,6 +40,7 @@ def test_evaluate_covers_on_hard_logs(setting):
     assert min(held for held, _ in scores.values()) >= 0.92
 
 
+@pytest.mark.slow
 def test_replay_and_its_ranking_cover_a_policy_that_locks_in():
     # GREEDY stays with the first arm that pays, so a run earns about 0.3 or 0.7.
     truth = BENCHMARK["World"]([0.3, 0.7], BENCHMARK["clicks"], 1000).online(GREEDY)

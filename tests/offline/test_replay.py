@@ -174,6 +174,7 @@ def simulated():
 
 
 @pytest.mark.parametrize("logging", [(0.25, 0.25, 0.25, 0.25), (0.1, 0.1, 0.1, 0.7)])
+@pytest.mark.slow
 def test_replay_agrees_with_direct_simulation(simulated, logging):
     # One run on each of many logs, since runs on one log share its luck.
     def replayed(seed, floor=None):
@@ -281,6 +282,7 @@ def test_twin_arms_match_equally_often():
         assert abs(sx.sweep(SEMI, log, runs=1).summary()["mean"][0] - 1 / ARMS) < 0.02
 
 
+@pytest.mark.slow
 def test_collinear_updates_agree_with_float64(repeats=10):
     random = np.random.default_rng(0)
 

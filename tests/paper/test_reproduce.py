@@ -27,6 +27,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_all_44_published_medians_are_within_our_range(folder):
     table = pd.read_csv(folder / "published.csv")
     assert len(table) == 44
@@ -41,17 +42,20 @@ def test_the_range_is_that_of_medians_of_50_and_can_be_missed():
     assert table["within"].tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_the_tuned_regrets_are_near_the_authors_final_ones(folder):
     medians = pd.read_csv(folder / "regret.csv")["2 arms, case ii"]
     assert medians.tolist() == pytest.approx([17.37, 57.43], rel=0.12)
 
 
+@pytest.mark.slow
 def test_only_linear_ts_may_do_best_at_an_edge_and_only_at_the_lowest(folder):
     flagged = pd.read_csv(folder / "ranking.csv").dropna(subset="at_edge")
     assert set(zip(flagged.policy, flagged.at_edge)) <= {("Linear TS", "lowest v")}
 
 
 @pytest.mark.parametrize("name", ["regret", "tuning", "published"])
+@pytest.mark.slow
 def test_figures_come_as_png_and_as_pdf_with_outline_fonts(folder, name):
     assert (folder / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     pdf = (folder / f"{name}.pdf").read_bytes()
@@ -59,6 +63,7 @@ def test_figures_come_as_png_and_as_pdf_with_outline_fonts(folder, name):
 
 
 @pytest.mark.parametrize("draw", [figures.regret, figures.tuning_curves])
+@pytest.mark.slow
 def test_the_panels_have_every_policy_in_its_legend_colour(folder, draw):
     figure = draw(Tuning.load(folder))
     (legend,) = figure.legends

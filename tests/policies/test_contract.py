@@ -18,6 +18,7 @@ POLICIES = {name: make() for name, make in catalog.POLICIES.items()} | {
 
 
 @pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.slow
 def test_built_in_policies_keep_the_contract(name):
     sx.testing.check_policy(POLICIES[name])
 

@@ -1,10 +1,12 @@
 """float32, the default, stays true to float64 over long runs. benchmarks/long_checks.py goes on."""
 
 import numpy as np
+import pytest
 
 import sptsjax as sx
 
 
+@pytest.mark.slow
 def test_long_runs_agree_with_float64(horizon=10**6):
     env = sx.Environment(sx.Blocks(2, 3), [0.5, -0.5, 0.3], sx.MinusBest())
     # A large v keeps regret growing, so that its sum is tested as hard as B and y are.

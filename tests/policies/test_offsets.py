@@ -59,6 +59,7 @@ def test_the_regression_agrees_with_float64_least_squares(policy, arms):
     assert (scores.max(1) - scores[np.arange(200), picks]).max() < 0.05
 
 
+@pytest.mark.slow
 def test_a_sweep_on_latitudes_has_the_regret_of_float64():
     def contexts(key, t):
         user = jnp.array([1, 40.7]) + jnp.array([0, 0.05]) * jax.random.normal(key, (), "float32")
@@ -86,6 +87,7 @@ class Shifted(sx.GaussianContexts):
     ("policy", "arms"),
     [(sx.SemiparametricTS, 2), (sx.SemiparametricTS, 3), (sx.ActionCenteredTS, 3)],
 )
+@pytest.mark.slow
 def test_adding_one_vector_to_every_arm_changes_no_regret(policy, arms):
     env = sx.Environment(Shifted(arms, 4, 0.5), [0.5, -0.2, 0.3, 0], sx.Logarithmic())
     shifts = sx.grid(env, **{"contexts.offset": [0.0, 1.7e9]})

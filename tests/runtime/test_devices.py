@@ -77,6 +77,7 @@ def on_loopback():
     ]
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_same_bits(spec, on_one_device, start, tmp_path):
     printed, _ = start(spec, tmp_path, devices=4).communicate(timeout=300)
     results = sx.load(tmp_path)
@@ -84,6 +85,7 @@ def test_four_devices_give_the_same_bits(spec, on_one_device, start, tmp_path):
     xr.testing.assert_identical(results["semi"], on_one_device)
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_work_and_give_the_same_bits(spec, on_one_device, start, tmp_path):
     pair = [start(spec, tmp_path, *arguments) for arguments in on_loopback()]
     listening, deadline = set(), time.monotonic() + 300
@@ -104,6 +106,7 @@ def test_two_processes_share_the_work_and_give_the_same_bits(spec, on_one_device
     assert len({path.read_bytes() for path in summaries}) == 1
 
 
+@pytest.mark.slow
 def test_a_process_that_fails_stops_the_other_with_its_message(spec, start, tmp_path):
     first, second = on_loopback()
     for process in [start(spec, tmp_path, *first), start("absent.toml", tmp_path, *second)]:
@@ -157,6 +160,7 @@ if me == 0:
 """
 
 
+@pytest.mark.slow
 def test_hosts_that_differ_stop_and_say_how_and_the_last_may_take_its_time(tmp_path):
     command = [sys.executable, "-c", HOST, on_loopback()[0][2]]
     options = {"cwd": tmp_path, "env": without_proxies(), "stdout": subprocess.PIPE, "text": True}

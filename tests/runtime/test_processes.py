@@ -36,6 +36,7 @@ def entries(cache):
 
 
 @pytest.mark.parametrize("job", CACHED_JOBS)
+@pytest.mark.slow
 def test_a_warm_cache_gives_the_cold_ones_results(job, tmp_path):
     cold = run(CACHED_JOBS[job], tmp_path)
     files = {path: path.stat().st_ino for path in entries(tmp_path)}
@@ -44,6 +45,7 @@ def test_a_warm_cache_gives_the_cold_ones_results(job, tmp_path):
     assert {path: path.stat().st_ino for path in entries(tmp_path)} == files  # none was rewritten
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_is_compiled_again_and_never_run(tmp_path):
     cold = run(CACHED_JOBS["scalar form"], tmp_path)
     for path, content in entries(tmp_path).items():
@@ -54,6 +56,7 @@ def test_a_damaged_entry_is_compiled_again_and_never_run(tmp_path):
     assert all(content != damaged[path] for path, content in entries(tmp_path).items())
 
 
+@pytest.mark.slow
 def test_batched_factorisations_do_not_deadlock(tmp_path):
     script = """
 class PerArm(sx.Policy):

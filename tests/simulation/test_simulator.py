@@ -126,6 +126,7 @@ def test_an_operation_with_no_scalar_rule_still_runs():
     assert_mostly_equal(ours["p"].regret, built_in["p"].regret)
 
 
+@pytest.mark.slow
 def test_large_factorisations_on_every_core_do_not_deadlock():
     script = """
 import sptsjax as sx
@@ -136,6 +137,7 @@ assert (sx.sweep(policy, env, runs=32, horizon=100, records=5).summary()["runs"]
     subprocess.run([sys.executable, "-c", script], check=True, timeout=200)
 
 
+@pytest.mark.slow
 def test_short_calls_and_many_blocks_give_the_same_bits(reference, monkeypatch):
     monkeypatch.setattr(simulator, "SECONDS_PER_CALL", 0)  # one round to a call
     many = sx.sweep({"p": SEMI}, SMALL, runs=3000, horizon=100, records=4)["p"]
@@ -144,6 +146,7 @@ def test_short_calls_and_many_blocks_give_the_same_bits(reference, monkeypatch):
 
 @pytest.mark.parametrize("name", catalog.POLICIES)
 @pytest.mark.parametrize(("platform", "target"), [("gpu", "cuda"), ("tpu", "tpu")])
+@pytest.mark.slow
 def test_every_policy_lowers_for_accelerators(name, platform, target):
     policy = catalog.POLICIES[name]()
     scalar = program_for(policy, SMALL, platform).lower((target,)).as_text()

@@ -118,6 +118,7 @@ def test_under_jit_a_nan_context_gives_no_arm_and_teaches_nothing(policy):
     assert (arm, state.B, state.y, state.t) == (-1, 1, 0, 0)
 
 
+@pytest.mark.slow
 def test_float64_after_float32_with_the_learned_baseline():
     policy = sx.SemiparametricTS(baseline="learned")
     sx.simulate(jax.random.key(0), policy, ENV, 2)  # JAX now holds its constants as float32

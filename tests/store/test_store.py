@@ -263,6 +263,7 @@ def test_a_sweep_too_large_for_the_disk_or_the_job_writes_nothing(tmp_path, monk
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL and a limit on file size")
+@pytest.mark.slow
 def test_killed_at_random_moments_a_sweep_resumes_to_the_same_bits(tmp_path):
     script = importlib.util.spec_from_file_location("crash_test", ROOT / "scripts/crash_test.py")
     script.loader.exec_module(crash := importlib.util.module_from_spec(script))

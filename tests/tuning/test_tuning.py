@@ -108,6 +108,7 @@ def test_tune_on_chooses_on_the_other_source(stored, tmp_path):
     pd.testing.assert_frame_equal(Tuning.load(tmp_path).ranking(), tuning.ranking())
 
 
+@pytest.mark.slow
 def test_halving_nearly_matches_the_full_grid_for_a_fifth_of_the_rounds(executions):
     v, ridge = np.geomspace(0.005, 2, 20), np.geomspace(0.03, 30, 10)
     policies = sx.grid(sx.SemiparametricTS(), v=v, ridge=ridge)
