@@ -6,8 +6,6 @@ Each takes `settings` with a leading axis of swept values (of length 1 where not
 """
 
 import functools
-import logging
-import os
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -18,17 +16,14 @@ from jax import Array, lax
 from jax.interpreters import partial_eval
 
 from sptsjax.compiler.fusion import CPU_OPTIONS, Options
-from sptsjax.compiler.graph import Graph, Node, Unsupported, ancestors, cell, invariants
+from sptsjax.compiler.graph import Node, invariants
 from sptsjax.compiler.kernels import Block, Lanes, compute
 from sptsjax.compiler.launches import Arrays, Draws, Pairing, play_drawing_ahead
 from sptsjax.compiler.recurrence import Carry, Recurrence
-from sptsjax.compiler.rewrite import nodes_of, rewrite, variables
+from sptsjax.compiler.scalars import ScalarStep
 from sptsjax.compiler.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
-from sptsjax.core import checks, lapack
+from sptsjax.core import lapack
 from sptsjax.core.types import Leaves, PyTree
-
-SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
-MOST_CARRIED = 2000  # numbers of state; with an array for each, more would outgrow the cache
 
 
 class Stepper(NamedTuple):
@@ -47,105 +42,105 @@ class Form(Protocol):
     def unpack(self, state: Arrays, block: Block) -> list[np.ndarray]:
         """The leaves of the carry that are kept, each beginning with the axes (values, runs)."""
 
+    def most_steps(self, block: Block) -> int:
+        """How far one call of `advance` may go."""
+
+    def advance(
+        self, block: Block, settings: Arrays, keys: Array, state: Arrays, stops: Array, count: Array
+    ) -> tuple[Arrays, Arrays]:
+        """Go from step stops[0] to each of the next `count` stops, and record there.
+
+        Each record has the axes (stops, numbers, values, runs), and no meaning past `count`.
+        """
+
+
+class XlaForm:
+    """A form whose loops are XLA's own."""
+
+    recurrence: Recurrence
+
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
         """Compute what no step changes, and return the functions that use it."""
+        raise NotImplementedError
+
+    def most_steps(self, block: Block) -> int:
+        return np.iinfo(np.int32).max
+
+    def advance(
+        self, block: Block, settings: Arrays, keys: Array, state: Arrays, stops: Array, count: Array
+    ) -> tuple[Arrays, Arrays]:
+        stepper = self.prepare(settings, keys, block)
+
+        def to_stop(index: Array, carry: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
+            state = stepper.play(carry[0], stops[index] + 1, stops[index + 1])
+            rows = zip(carry[1], stepper.record(state, stops[index + 1]))
+            return state, [lax.dynamic_update_index_in_dim(*x, index, 0) for x in rows]
+
+        blank = [
+            jnp.zeros((len(stops) - 1, like.size, block.values, block.runs), like.dtype)
+            for like in self.recurrence.traced.records.values()
+        ]
+        return lax.fori_loop(jnp.int32(0), count, to_stop, (state, blank))
 
 
-class ScalarForm:
-    """The step rewritten into scalars. The constructor raises `Unsupported` if it cannot be."""
+class ScalarForm(XlaForm):
+    """The step rewritten into scalars, each of which is an array of lanes."""
 
     name = "scalar"
     cpu_options = CPU_OPTIONS
 
-    def __init__(self, recurrence: Recurrence, limit: int) -> None:
-        graph = Graph(3 * limit)  # much of what is built is never needed
-        self.recurrence = recurrence
-        self.settings = [variables(graph, leaf) for leaf in recurrence.settings]
-        self.words = variables(graph, np.zeros(2, np.uint32))
-        self.t = graph.variable(np.int32)
-        carry = jax.tree.map(lambda like: variables(graph, like), recurrence.carry)
-        after, records = rewrite(
-            graph,
-            lambda *lane: (recurrence.step(*lane), recurrence.record(*lane)),
-            self.settings,
-            self.words,
-            carry,
-            cell(self.t),
-        )
-        self.records = [nodes_of(cells) for cells in jax.tree.leaves(records)]
-        self.recorded = nodes_of(records)
-        self.kept = jax.tree.leaves(recurrence.kept(carry))
-
-        successor = dict(zip(nodes_of(carry), nodes_of(after)))
-        needed: set[Node] = set()
-        pending = self.recorded + nodes_of(self.kept)
-        while pending:
-            found = ancestors(pending, needed)
-            needed.update(found)
-            pending = [successor[node] for node in found if node in successor]
-        self.is_carried = [node in needed for node in successor]
-        self.state = [node for node in successor if node in needed]
-        self.next_state = [successor[node] for node in self.state]
-        in_loops = [x for node in needed if node.op == "loop" for x in node.detail.results]
-        self.operations = len(needed.union(ancestors(in_loops)))
-        if self.operations > limit:
-            raise Unsupported(f"more than {limit:,} scalar operations")
-        if max(len(self.state), len(self.recorded)) > MOST_CARRIED:
-            raise Unsupported(f"a state or a record of more than {MOST_CARRIED:,} numbers")
+    def __init__(self, step: ScalarStep) -> None:
+        self.step, self.recurrence = step, step.recurrence
 
     def pack(self, carry: Carry, block: Block) -> Arrays:
-        entries = [(x, at) for x in jax.tree.leaves(carry) for at in np.ndindex(x.shape[2:])]
-        state = [x[:, :, *at] for (x, at), carried in zip(entries, self.is_carried) if carried]
-        return self._pairing(block).pair(state)
+        return self._pairing(block).pair(self.step.state_of(carry))
 
     def unpack(self, state: Arrays, block: Block) -> list[np.ndarray]:
-        arrays = dict(zip(self.state, jax.device_get(self._pairing(block).unpair(state))))
-        lanes = state[0].shape
-        stacks = (np.reshape([arrays[x] for x in c.flat], (c.size, *lanes)) for c in self.kept)
-        return [np.moveaxis(x, 0, -1).reshape(lanes + c.shape) for x, c in zip(stacks, self.kept)]
+        return self.step.kept_of(jax.device_get(self._pairing(block).unpair(state)))
 
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
-        inputs = {node: Lanes(BY_RUN, keys[None, :, i]) for i, node in enumerate(self.words)}
-        for cells, array, swept in zip(self.settings, settings, self.recurrence.swept):
+        step = self.step
+        inputs = {node: Lanes(BY_RUN, keys[None, :, i]) for i, node in enumerate(step.words)}
+        for cells, array, swept in zip(step.settings, settings, self.recurrence.swept):
             for at, node in np.ndenumerate(cells):
                 inputs[node] = Lanes(BY_VALUE if swept else SHARED, array[:, *at, None])
-        fixed = invariants(self.next_state + self.recorded, [*self.state, self.t])
+        fixed = invariants(step.next_state + step.recorded, [*step.state, step.t])
         given = dict(zip(fixed, compute(fixed, inputs, block)))
         pairing = self._pairing(block)
 
         def evaluate(outputs: list[Node], state: Arrays, t: Array, draws: Draws) -> Arrays:
             now = {
                 node: Lanes(BY_LANE, array)
-                for node, array in zip(self.state, pairing.unpair(state))
+                for node, array in zip(step.state, pairing.unpair(state))
             }
-            now[self.t] = Lanes(SHARED, t.reshape(1, 1))
+            now[step.t] = Lanes(SHARED, t.reshape(1, 1))
             results = compute(outputs, given | draws | now, block)
             return [block.widen(lanes, BY_LANE) for lanes in results]
 
         def draw(t: Lanes) -> Draws:
             """What a step reads that depends on neither the state nor the swept values."""
             by_value = [node for node, lanes in given.items() if lanes.axes & BY_VALUE]
-            nodes = invariants(self.next_state, [*self.state, *by_value], given)
-            nodes = [node for node in nodes if node not in given and node is not self.t]
+            nodes = invariants(step.next_state, [*step.state, *by_value], given)
+            nodes = [node for node in nodes if node not in given and node is not step.t]
             ahead = block._replace(values=len(t.array))
-            return dict(zip(nodes, compute(nodes, given | {self.t: t}, ahead)))
+            return dict(zip(nodes, compute(nodes, given | {step.t: t}, ahead)))
 
         def record(state: Arrays, t: Array) -> Arrays:
-            arrays = dict(zip(self.recorded, evaluate(self.recorded, state, t, {})))
-            return [jnp.stack([arrays[node] for node in nodes]) for nodes in self.records]
+            arrays = dict(zip(step.recorded, evaluate(step.recorded, state, t, {})))
+            return [jnp.stack([arrays[node] for node in nodes]) for nodes in step.records]
 
         def play(state: Arrays, t: Array, draws: Draws) -> Arrays:
-            return pairing.pair(evaluate(self.next_state, state, t, draws))
+            return pairing.pair(evaluate(step.next_state, state, t, draws))
 
         if block.platform == "cpu":
             return Stepper(functools.partial(_steps, lambda t, state: play(state, t, {})), record)
         return Stepper(functools.partial(play_drawing_ahead, draw, play), record)
 
     def _pairing(self, block: Block) -> Pairing:
-        return Pairing(self.state, self.next_state, block.platform)
+        return Pairing(self.step.state, self.step.next_state, block.platform)
 
 
-class ArrayForm:
+class ArrayForm(XlaForm):
     """The step as it was written, under `vmap`."""
 
     name = "array"
@@ -205,19 +200,3 @@ def _steps(
     play: Callable[[Array, Arrays], Arrays], state: Arrays, first: Array, last: Array
 ) -> Arrays:
     return lax.fori_loop(first, last + 1, play, state)
-
-
-def wanted_form() -> str:
-    wanted = os.environ.get("SPTSJAX_FORM", "auto")
-    checks.choice("SPTSJAX_FORM", wanted, ["auto", "array"])
-    return wanted
-
-
-def choose_form(recurrence: Recurrence) -> Form:
-    """The scalar form if there is one, unless the variable SPTSJAX_FORM says "array"."""
-    if wanted_form() == "auto":
-        try:
-            return ScalarForm(recurrence, SCALAR_LIMIT)
-        except Exception as reason:  # the array form runs whatever JAX can trace
-            logging.getLogger("sptsjax").info("Using the array form, because of %r", reason)
-    return ArrayForm(recurrence)

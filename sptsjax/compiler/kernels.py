@@ -78,13 +78,13 @@ def _kernel(
             for arg in node.args:
                 if arg not in values:
                     values[arg] = lax.full(shape, arg.detail, arg.dtype)
-            values[node] = _operate(node, [values[arg] for arg in node.args], shape)
+            values[node] = operate(node, [values[arg] for arg in node.args], shape)
         return [values[node] for node in results]
 
     return fuse(body, [known[node].array for node in operands], shape, [r.dtype for r in results])
 
 
-def _operate(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Array:
+def operate(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Array:
     if node.op == "iota":
         return lax.broadcasted_iota(node.dtype, shape, 0)
     if node.op == "row":

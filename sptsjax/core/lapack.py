@@ -59,7 +59,7 @@ def guarded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
 
 def _guard(part: object) -> Any:
     """A copy of a jaxpr with its routines wrapped, at every depth. Anything else is left alone."""
-    if isinstance(part, ClosedJaxpr):
+    if isinstance(part, ClosedJaxpr) and ClosedJaxpr is not Jaxpr:  # JAX 0.11 made them one class
         return part.replace(jaxpr=_guard(part.jaxpr))
     if not isinstance(part, Jaxpr):
         return part

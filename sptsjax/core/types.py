@@ -13,6 +13,7 @@ KeyWords: TypeAlias = jax.Array  # a Threefry key's two uint32 words
 PyTree: TypeAlias = Any
 PolicyState: TypeAlias = Any  # whatever tree the policy's `start` returns
 
+Device: TypeAlias = Any  # jax.Device, which is not a static type
 Shape: TypeAlias = tuple[int, ...]
 Leaves: TypeAlias = list[Any]  # of a tree, in JAX's order
 Table: TypeAlias = dict[str, np.ndarray]

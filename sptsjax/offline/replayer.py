@@ -12,7 +12,7 @@ from jax import Array
 from jax.stages import Compiled
 
 from sptsjax.core.trees import bytes_of, shapes_of
-from sptsjax.core.types import Leaves, PyTree, Table
+from sptsjax.core.types import Device, Leaves, PyTree, Table
 from sptsjax.logs.recording import Recording
 from sptsjax.offline import kernel, rewards, shadows
 from sptsjax.offline.chunks import Chunks
@@ -29,7 +29,15 @@ from sptsjax.runtime.source import (
     RunOptions,
     blank_states,
 )
-from sptsjax.runtime.tasks import Device, Task, by_runs, even_size, pieces, precision, usable_cores
+from sptsjax.runtime.tasks import (
+    Task,
+    all_workers,
+    by_runs,
+    even_size,
+    pieces,
+    precision,
+    usable_cores,
+)
 
 FORM = "replay"
 LANES_PER_TASK = 32  # enough to share the cost of a chunk, and few enough to answer Ctrl-C soon
@@ -106,14 +114,14 @@ class Replayer:
         shapes = {name: like.shape for name, like in group.run.observed.items()}
         return Outputs(group.code, shapes, group.run.state)
 
-    def working_bytes(self) -> int:
+    def working_bytes(self, runs: int) -> int:
         return self.workers * max(
             3 * LANES_PER_TASK * bytes_of(group.run) + 6 * bytes_of(group.arguments)
             for group in self._groups
         )
 
-    def plan(self, wanted: dict[str, list[range]], workers: int) -> list[Task]:
-        tasks = []
+    def plan(self, wanted: dict[str, list[range]], processes: int = 1) -> list[Task]:
+        tasks, workers = [], all_workers(self.workers, processes)
         # Shadows come first, so that a sweep that is cut short has intervals for the runs it has.
         width = LANES_PER_TASK // len(shadows.STANDS_FOR)
         for group in self._groups:

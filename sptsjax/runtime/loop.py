@@ -29,7 +29,7 @@ class Leg(Protocol):
         """Play on for a moment, write to the job's tallies, and say how many rounds that was."""
 
     def state(self) -> Table:
-        """All that `resume` needs, besides `t`."""
+        """Bring the tallies up to date, and give all else that `resume` needs, besides `t`."""
 
     def resume(self, t: int, state: Table) -> None: ...
 

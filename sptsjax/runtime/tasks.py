@@ -3,12 +3,13 @@
 import contextlib
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import psutil
 
-Device: TypeAlias = Any  # jax.Device, which is not a static type
+WORKERS_PER_HOST = 8  # hosts must agree on the plan, so it cannot use their own core counts
+
 Whole = TypeVar("Whole", bound=Sequence[object])
 
 
@@ -24,6 +25,11 @@ class Task(NamedTuple):
 def usable_cores() -> int:
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+
+
+def all_workers(here: int, processes: int) -> int:
+    """How many tasks to plan to run at once."""
+    return here if processes == 1 else WORKERS_PER_HOST * processes
 
 
 @contextlib.contextmanager

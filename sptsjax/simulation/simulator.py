@@ -3,28 +3,27 @@
 import contextlib
 import functools
 import threading
-import time
 from collections.abc import Iterator
 
 import jax
 import numpy as np
 
-from sptsjax.compiler.forms import Form, choose_form, wanted_form
+from sptsjax.compiler.choice import choose_forms, wanted_form
+from sptsjax.compiler.forms import Form
 from sptsjax.compiler.launches import Arrays
 from sptsjax.core.description import describe
 from sptsjax.core.errors import InputError
 from sptsjax.core.trees import bytes_of
-from sptsjax.core.types import Json, Table
+from sptsjax.core.types import Device, Json, Leaves
 from sptsjax.environments.environment import Environment
 from sptsjax.policies.base import Policy
 from sptsjax.rounds.play import check_pair
 from sptsjax.runtime import signature as signatures
 from sptsjax.runtime.loop import Job
-from sptsjax.runtime.program import Program
+from sptsjax.runtime.program import Batch, Program
 from sptsjax.runtime.signature import Signature, fingerprint
 from sptsjax.runtime.source import (
     FAILED_AT,
-    STATE,
     Configuration,
     Metric,
     Outputs,
@@ -33,12 +32,15 @@ from sptsjax.runtime.source import (
     Variable,
     blank_states,
 )
-from sptsjax.runtime.tasks import Task, by_runs, pieces, precision, usable_cores
-from sptsjax.simulation.blocks import CPU_LANES, choose_block
+from sptsjax.runtime.tasks import Task, all_workers, by_runs, pieces, precision, usable_cores
+from sptsjax.runtime.trial import first_that_works
+from sptsjax.simulation import blocks
+from sptsjax.simulation.legs import BlockOfRuns
 from sptsjax.simulation.recurrence import SimulatedRun
 
-SECONDS_PER_CALL = 0.1  # the pace of progress reports, and of the answer to Ctrl-C
+ACCELERATOR_WORKERS = 4  # while one's block runs, the others copy and store their results
 ROUNDS_PER_TASK = 10**7  # with fewer, a task would spend its time on the file that stores it
+DRIVER_BYTES = 10**9  # of the host, for an accelerator's libraries
 BYTES_PER_TASK = 8 * 10**6  # of results, unless one block has more
 
 
@@ -78,7 +80,7 @@ class _Group:
         curves = [x for name, x in self.records.items() if name != "failed_at"]
         self.result_bytes = len(options.stops) * bytes_of(curves) + bytes_of(self.kept)  # of a run
         self.compiling = threading.Lock()
-        self.program: Program  # of the latest plan
+        self.programs: list[Program]  # of the latest plan, best first; one, once it is compiled
 
 
 class Simulator:
@@ -87,8 +89,12 @@ class Simulator:
         self.settings: Json = {}
         self.devices = jax.local_devices()
         self.platform = self.devices[0].platform
-        # On an accelerator, one worker stores its results while the other's block runs.
-        self.workers = -(-usable_cores() // len(self.devices)) if self.platform == "cpu" else 2
+        self._turn: contextlib.AbstractContextManager[object]
+        if self.platform == "cpu":
+            self.workers = -(-usable_cores() // len(self.devices))
+            self._turn = contextlib.nullcontext()
+        else:
+            self.workers, self._turn = ACCELERATOR_WORKERS, threading.Lock()
         with precision(options.dtype):
             self._groups = [_Group(*x, options) for x in signatures.group(configurations).items()]
             self._lane_bytes = {group: self._guess_lane_bytes(group) for group in self._groups}
@@ -100,64 +106,95 @@ class Simulator:
         shapes = {name: group.records[name].shape for name in self.configurations[key].observers}
         return Outputs(group.code, shapes, group.recurrence.carry.run.state)
 
-    def working_bytes(self) -> int:
-        block = max(CPU_LANES * 2**14, *self._lane_bytes.values())
-        return self.workers * (len(self.devices) * block + 8 * BYTES_PER_TASK)
+    def working_bytes(self, runs: int) -> int:
+        if self.platform == "cpu":
+            block = max(blocks.CPU_LANES * 2**14, *self._lane_bytes.values())
+            return self.workers * (len(self.devices) * block + 8 * BYTES_PER_TASK)
+        copied = max(self._copied(group, runs) for group in self._groups)
+        return DRIVER_BYTES + self.workers * len(self.devices) * copied
 
-    def plan(self, wanted: dict[str, list[range]], workers: int) -> list[Task]:
+    def _copied(self, group: _Group, runs: int) -> int:
+        """The host's bytes for one device's block: its results as they arrive, in the task's table
+        and on their way to a file, and a checkpoint of its state.
+        """
+        lanes = min(self._most_lanes(group), len(group.keys) * runs)
+        return lanes * (4 * group.result_bytes + 2 * bytes_of(group.recurrence.carry))
+
+    def _most_lanes(self, group: _Group) -> int:
+        sizes = self._lane_bytes[group], group.result_bytes
+        return blocks.accelerator_lanes(self.devices[0], *sizes)
+
+    def plan(self, wanted: dict[str, list[range]], processes: int = 1) -> list[Task]:
         tasks = []
         for group in self._groups:
             if sharing := by_runs(group.keys, wanted):
-                tasks += self._plan_group(group, sharing, -(-workers // len(self._groups)))
+                tasks += self._plan_group(group, sharing, processes)
         return tasks
 
     def _plan_group(
-        self, group: _Group, sharing: dict[range, list[str]], workers: int
+        self, group: _Group, sharing: dict[range, list[str]], processes: int
     ) -> list[Task]:
         runs, keys = max(sharing.items(), key=lambda item: len(item[0]) * len(item[1]))
         with precision(self.options.dtype):
-            form = _form(group.recurrence, group.code, wanted_form())
-        counts = len(keys), -(-len(runs) // len(self.devices)), workers
-        block = choose_block(form, self.devices[0], self.platform, self._lane_bytes[group], *counts)
-        group.program = program = Program(form, group.code, block, self.devices)
+            forms = _forms(group.recurrence, self.devices[0], group.code, wanted_form())
+        devices = blocks.arrange(self.devices, len(keys), len(runs))
+        share = -(-len(keys) // len(devices)), -(-len(runs) // len(devices[0]))
+        workers = -(-all_workers(self.workers, processes) // len(self._groups))
+        if self.platform == "cpu":
+            block = blocks.cpu_block(forms[0], self._lane_bytes[group], *share, workers)
+        else:
+            lanes = self._most_lanes(group)
+            block = blocks.accelerator_block(self.platform, lanes, *share, processes)
+        group.programs = [Program(form, group.code, block, devices) for form in forms]
 
-        lanes = block.values * program.runs
-        blocks_each = len(keys) * len(runs) // (lanes * workers * 4)
+        program = group.programs[0]
+        lanes = program.values * program.runs
+        legs_each = len(keys) * len(runs) // (lanes * workers * 4)
         enough = ROUNDS_PER_TASK // (lanes * int(self.options.stops[-1]))
-        blocks = max(1, min(blocks_each, enough, BYTES_PER_TASK // (lanes * group.result_bytes)))
+        legs = max(1, min(legs_each, enough, BYTES_PER_TASK // (lanes * group.result_bytes)))
         return [
             Task(tuple(values), part)
             for runs, keys in sharing.items()
-            for values in pieces(keys, block.values)
-            for part in pieces(runs, program.runs * blocks)
+            for values in pieces(keys, program.values)
+            for part in pieces(runs, program.runs * legs)
         ]
 
     @contextlib.contextmanager
     def job(self, task: Task) -> Iterator[Job]:
         group = self._group_of[task.configurations[0]]
-        program, lanes = group.program, (len(task.configurations), len(task.runs))
+        lanes = len(task.configurations), len(task.runs)
         table = {
             name: np.zeros((*lanes, len(self.options.stops), *like.shape), like.dtype)
             for name, like in group.records.items()
         }
         table["failed_at"] = np.zeros(lanes, np.int32)
         table |= blank_states(task, jax.tree.leaves(group.kept))
+
+        def leg(runs: range) -> BlockOfRuns:
+            here = slice(runs.start - task.runs.start, runs.stop - task.runs.start)
+            batch = Batch(settings, program.keys(self.options.seed, runs.start), state)
+            part = {name: x[:, here] for name, x in table.items()}
+            with group.compiling:
+                return BlockOfRuns(program, self.options, batch, part, self._turn)
+
         with precision(self.options.dtype):
             with group.compiling:
-                program.compile()
-            settings, state = self._start(group, program, task.configurations)
-            legs = (
-                _BlockOfRuns(program, self.options, settings, state, task, runs, table)
-                for runs in pieces(task.runs, program.runs)
-            )
+                stacked = functools.partial(self._stacked, group, task.configurations)
+                program = first_that_works(group.programs, stacked, self.options.dtype)
+                group.programs = [program]
+                settings, state = self._start(group, program, task.configurations)
+            legs = map(leg, pieces(task.runs, program.runs))
             arrangement = f"{program.form.name} {program.block} {[x.shape for x in state]}"
             yield Job(program.form.name, arrangement, table, legs, lambda: table)
+
+    def _stacked(self, group: _Group, keys: tuple[str, ...]) -> Leaves:
+        configurations = [self.configurations[key] for key in keys]
+        return group.signature.stack(configurations, group.programs[0].values)
 
     def _start_afresh(
         self, group: _Group, program: Program, keys: tuple[str, ...]
     ) -> tuple[Arrays, Arrays]:
-        configurations = [self.configurations[key] for key in keys]
-        return program.start(group.signature.stack(configurations, program.block.values))
+        return program.start(self._stacked(group, keys))
 
     def _guess_lane_bytes(self, group: _Group) -> int:
         """A generous guess at the memory of one run in the array form, temporaries included."""
@@ -166,53 +203,7 @@ class Simulator:
         return 4 * bytes_of((carry.run, carry.memories, group.records)) + 64 * arms * (dim + 16)
 
 
-class _BlockOfRuns:
-    """A leg of a job: as many runs as the program holds, from the first round to the horizon."""
-
-    def __init__(
-        self,
-        program: Program,
-        options: RunOptions,
-        settings: Arrays,
-        state: Arrays,
-        task: Task,
-        runs: range,
-        table: Table,
-    ) -> None:
-        self.program, self.options, self.settings, self._state = program, options, settings, state
-        self.t, self.end = 0, int(options.stops[-1])
-        self.lanes = len(task.configurations), len(runs)  # the program's others are padding
-        self.keys = program.keys(options.seed, runs.start)
-        here = slice(runs.start - task.runs.start, runs.stop - task.runs.start)
-        self.table = {name: x[:, here] for name, x in table.items()}
-
-    def advance(self) -> int:
-        program, (values, runs) = self.program, self.lanes
-        reach, began = self.t + program.stride, time.perf_counter()
-        first, last = np.searchsorted(self.options.stops, [self.t, reach], side="right")
-        due = self.options.stops[first:last][: program.stops_per_call].tolist()
-        stops = due or [reach]
-        self._state, records = program.advance(self.settings, self.keys, self._state, self.t, stops)
-        rounds, self.t = stops[-1] - self.t, stops[-1]
-        pace = SECONDS_PER_CALL * rounds / (time.perf_counter() - began)
-        program.stride = max(1, min(int(pace), self.end))
-        if due:
-            self.table["failed_at"][:] = records.pop("failed_at")[:values, :runs, -1]
-            for name, curve in records.items():
-                self.table[name][:, :, first : first + len(due)] = curve[:values, :runs]
-        if self.t == self.end and self.options.keep_states:
-            for index, leaf in enumerate(program.form.unpack(self._state, program.block)):
-                self.table[f"{STATE}{index}"][:] = leaf[:values, :runs]
-        return values * runs * rounds
-
-    def state(self) -> Table:
-        return {str(index): np.asarray(x) for index, x in enumerate(self._state)}
-
-    def resume(self, t: int, state: Table) -> None:
-        self.t, self._state = t, self.program.place(list(state.values()))
-
-
 @functools.lru_cache(maxsize=32)
-def _form(recurrence: SimulatedRun, code: str, wanted: str) -> Form:
+def _forms(recurrence: SimulatedRun, device: Device, code: str, wanted: str) -> list[Form]:
     """The last two arguments are here so that a change to either misses the cache."""
-    return choose_form(recurrence)
+    return choose_forms(recurrence, device)

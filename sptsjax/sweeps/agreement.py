@@ -5,7 +5,7 @@ import time
 import uuid
 from pathlib import Path
 
-from sptsjax.compiler.forms import wanted_form
+from sptsjax.compiler.choice import wanted_form
 from sptsjax.core.description import digest
 from sptsjax.core.errors import InputError
 from sptsjax.core.types import Json

@@ -29,7 +29,6 @@ from sptsjax.sweeps.resources import check_fits
 from sptsjax.sweeps.results import Results
 
 SECONDS_TO_SEE_A_BLOCK = 90.0  # NFS remembers for up to a minute that a file was absent
-WORKERS_PER_HOST = 8  # hosts must agree on the plan, so it cannot use their own core counts
 
 
 class Execution(contextlib.ExitStack):
@@ -107,9 +106,8 @@ class Execution(contextlib.ExitStack):
         for task, made_for in self._held.values():
             for key in task.configurations if made_for != request else ():
                 earlier[key].append(task.runs)
-        workers = runner.workers if self.processes == 1 else WORKERS_PER_HOST * self.processes
         missing = {key: gaps(runs, earlier[key]) for key, runs in wanted.items()}
-        tasks = runner.plan(missing, workers)
+        tasks = runner.plan(missing, self.processes)
         tasks = list(filter(self._is_missing, tasks))
         left = f"{len(tasks)} tasks with digest {digest([task.name for task in tasks])}"
         self._meet("has planned", {"the work that the store lacks": left})

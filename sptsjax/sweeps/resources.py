@@ -33,7 +33,7 @@ def needs(schema: ResultSchema, runner: Runner, rounds: int) -> Needs:
     # While a task's table is saved, it is held twice besides the results.
     per_run = max(map(schema.bytes_per_run, schema.policies))
     saving = 2 * min(results, runner.workers * LANES_BEING_SAVED * per_run)
-    fixed = RUNTIME_BYTES + count * CONFIGURATION_BYTES + runner.working_bytes()
+    fixed = RUNTIME_BYTES + count * CONFIGURATION_BYTES + runner.working_bytes(len(schema.runs))
     return Needs(count, rounds, fixed + saving + results, count * MANIFEST_BYTES + results)
 
 

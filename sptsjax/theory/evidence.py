@@ -79,7 +79,7 @@ def gather(
         for index, key in enumerate(task.configurations):
             totals[key].add(task.runs, {name: x[index] for name, x in table.items()})
 
-    tasks = simulator.plan({key: [runs] for key in subjects}, simulator.workers)
+    tasks = simulator.plan({key: [runs] for key in subjects})
     HostLoop(simulator).run(tasks, keep, report)
     return {key: total.evidence() for key, total in totals.items()}
 

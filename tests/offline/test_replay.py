@@ -190,7 +190,7 @@ def test_replay_agrees_with_direct_simulation(simulated, logging):
 
     log = sx.Log.from_arrays(**logged(1000, logging))
     runner = replayer_of(SEMI, log, range(1, 1001))
-    (task,) = (x for x in runner.plan({"": [range(1)]}, workers=1) if x.runs != SHADOW_RUNS)
+    (task,) = (x for x in runner.plan({"": [range(1)]}) if x.runs != SHADOW_RUNS)
 
     def z_score(rewards):
         se = np.hypot(np.std(rewards) / len(rewards) ** 0.5, simulated.std() / 2000**0.5)

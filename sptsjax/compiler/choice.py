@@ -1,0 +1,55 @@
+"""Which forms are worth trying for a recurrence on a device."""
+
+import logging
+import os
+
+import jax
+
+from sptsjax.compiler.forms import ArrayForm, Form, ScalarForm
+from sptsjax.compiler.graph import Unsupported
+from sptsjax.compiler.recurrence import Recurrence
+from sptsjax.compiler.scalars import ScalarStep
+from sptsjax.core import checks
+from sptsjax.core.types import Device
+
+OLDEST_CARD = 9.0  # compute capability: Mosaic GPU begins with Hopper
+OLDEST_JAX = (0, 11)
+LARGEST_SCALAR_ON_A_GPU = 10_000  # operations
+
+_log = logging.getLogger("sptsjax")
+
+
+def wanted_form() -> str:
+    wanted = os.environ.get("SPTSJAX_FORM", "auto")
+    checks.choice("SPTSJAX_FORM", wanted, ["auto", "kernel", "scalar", "array"])
+    return wanted
+
+
+def choose_forms(recurrence: Recurrence, device: Device) -> list[Form]:
+    """The fastest first. Each stands in for the one before, and the last runs whatever JAX can."""
+    wanted, forms = wanted_form(), list[Form]()
+    try:
+        if wanted != "array":
+            step = ScalarStep(recurrence)
+            is_small = len(step.nodes) <= LARGEST_SCALAR_ON_A_GPU
+            if device.platform != "gpu" or is_small or wanted == "scalar":
+                forms.append(ScalarForm(step))
+            if wanted == "kernel" or (wanted == "auto" and _runs_kernels(device)):
+                forms.insert(0, _kernel_form(step, device))
+    except Exception as reason:
+        _log.info("Using the %s form, because of %r", forms[0].name if forms else "array", reason)
+    return [*forms, ArrayForm(recurrence)]
+
+
+def _runs_kernels(device: Device) -> bool:
+    is_nvidia = device.platform == "gpu" and "NVIDIA" in device.device_kind
+    is_recent = is_nvidia and float(device.compute_capability) >= OLDEST_CARD
+    return is_recent and jax.__version_info__ >= OLDEST_JAX
+
+
+def _kernel_form(step: ScalarStep, device: Device) -> Form:
+    from sptsjax.compiler.one_kernel import KernelForm  # Pallas is slow to import
+
+    if device.platform != "cpu" and not _runs_kernels(device):
+        raise Unsupported(f"a {device.device_kind} under JAX {jax.__version__}")
+    return KernelForm(step, interpreted=device.platform == "cpu")

@@ -1,0 +1,72 @@
+"""A recurrence's step and records, rewritten into one graph of scalars. Back ends start here."""
+
+import jax
+import numpy as np
+
+from sptsjax.compiler.graph import Graph, Node, Unsupported, ancestors, cell
+from sptsjax.compiler.recurrence import Carry, Recurrence
+from sptsjax.compiler.rewrite import nodes_of, rewrite, variables
+from sptsjax.core.types import Leaves
+
+SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
+MOST_CARRIED = 2000  # numbers of state; with an array for each, more would outgrow the cache
+
+
+class ScalarStep:
+    """`next_state` and `recorded` are functions of `state`, `t`, the key's `words` and `settings`.
+
+    The state holds only the numbers of the carry that a record depends on, or that are kept. The
+    constructor raises `Unsupported` if there is no such graph.
+    """
+
+    def __init__(self, recurrence: Recurrence) -> None:
+        graph = Graph(3 * SCALAR_LIMIT)  # much of what is built is never needed
+        self.recurrence = recurrence
+        self.settings = [variables(graph, leaf) for leaf in recurrence.settings]
+        self.words = variables(graph, np.zeros(2, np.uint32))
+        self.t = graph.variable(np.int32)
+        carry = jax.tree.map(lambda like: variables(graph, like), recurrence.carry)
+        after, records = rewrite(
+            graph,
+            lambda *lane: (recurrence.step(*lane), recurrence.record(*lane)),
+            self.settings,
+            self.words,
+            carry,
+            cell(self.t),
+        )
+        self.records = [nodes_of(cells) for cells in jax.tree.leaves(records)]
+        self.recorded = nodes_of(records)
+        self._kept = jax.tree.leaves(recurrence.kept(carry))
+
+        successor = dict(zip(nodes_of(carry), nodes_of(after)))
+        needed: set[Node] = set()
+        pending = self.recorded + nodes_of(self._kept)
+        while pending:
+            found = ancestors(pending, needed)
+            needed.update(found)
+            pending = [successor[node] for node in found if node in successor]
+        self._is_carried = [node in needed for node in successor]
+        self.state = [node for node in successor if node in needed]
+        self.next_state = [successor[node] for node in self.state]
+        self.nodes = _with_loop_bodies(needed)
+        if len(self.nodes) > SCALAR_LIMIT:
+            raise Unsupported(f"more than {SCALAR_LIMIT:,} scalar operations")
+        if max(len(self.state), len(self.recorded)) > MOST_CARRIED:
+            raise Unsupported(f"a state or a record of more than {MOST_CARRIED:,} numbers")
+
+    def state_of(self, carry: Carry) -> Leaves:
+        """An array for each node of `state`, from leaves that begin with (values, runs)."""
+        entries = [(x, at) for x in jax.tree.leaves(carry) for at in np.ndindex(x.shape[2:])]
+        return [x[:, :, *at] for (x, at), carried in zip(entries, self._is_carried) if carried]
+
+    def kept_of(self, state: Leaves) -> list[np.ndarray]:
+        """The leaves of the carry that are kept, from an array for each node of `state`."""
+        arrays, lanes = dict(zip(self.state, state)), state[0].shape
+        stacks = (np.reshape([arrays[x] for x in c.flat], (c.size, *lanes)) for c in self._kept)
+        return [np.moveaxis(x, 0, -1).reshape(lanes + c.shape) for x, c in zip(stacks, self._kept)]
+
+
+def _with_loop_bodies(nodes: set[Node]) -> set[Node]:
+    loops = [node for node in nodes if node.op == "loop"]
+    bodies = (ancestors(loop.detail.results, loop.args) for loop in loops)
+    return nodes.union(*(_with_loop_bodies(set(body)) for body in bodies))
