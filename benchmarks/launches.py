@@ -1,23 +1,32 @@
-"""Compile the two-armed round for an H100, with no GPU, and count what it launches.
+"""Compile rounds for an H100, with no GPU, and count their launches and instructions.
 
-    JAX_PLATFORMS=cpu python benchmarks/launches.py
+    JAX_PLATFORMS=cpu python benchmarks/launches.py [POLICY,DIM,ARMS ...]
 
-It needs the `cuda` extra, and that extra's `ptxas` on PATH. It says nothing of time or results.
+It needs JAX's CUDA plugin, and CUDA's `ptxas`, `cuobjdump` and `nvdisasm` on PATH. It says nothing
+of time or results. It fails if a round that has a kernel leaves anything to a loop of XLA's.
 """
 
+import os
 import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
 
+import numpy as np
 from jax.experimental import topologies
-from measure import print_header, print_row
+from measure import Cell, print_header, print_row, problem
 
-import sptsjax as sx
-from sptsjax.compiler.forms import choose_form
+from sptsjax.compiler.choice import choose_forms
 from sptsjax.compiler.kernels import Block
 from sptsjax.runtime import signature
 from sptsjax.runtime.program import Program
 from sptsjax.runtime.source import Configuration
 from sptsjax.simulation.recurrence import SimulatedRun
 from sptsjax.specs.catalog import POLICIES
+
+BLOCK = Block(16, 4096, "gpu")
 
 H100 = {
     "core_count": 132,
@@ -50,23 +59,63 @@ def h100():
     return topologies.get_topology_desc(platform="cuda", target_config=target, topology="1x1x1")
 
 
-def innermost_loop(text):
-    bodies = [
-        re.search(rf"^%?{re.escape(name)} .*?^}}", text, re.S | re.M).group()
-        for name in re.findall(r"body=%?([\w.-]+)", text)
-    ]
-    return max((body for body in bodies if " while(" not in body), key=len)
+def launches_a_round(text):
+    """In the loop over rounds, which is the second level of XLA's loops, after that over stops."""
+    bodies = dict(re.findall(r"^(?:ENTRY )?%?([\w.-]+) [^\n]*\{\n(.*?)^\}", text, re.S | re.M))
+
+    def loops(body):
+        for line in re.findall(r" while\(.*", body):
+            known = re.search(r'known_trip_count":\{"n":"(\d+)', line)
+            yield bodies[re.search(r"body=%?([\w.-]+)", line)[1]], int(known[1]) if known else 1
+
+    def launches(body):
+        own = len(re.findall(r" (?:fusion|copy|custom-call)\(", body))
+        return own + sum(turns * launches(inner) for inner, turns in loops(body))
+
+    entry = bodies[re.search(r"^ENTRY %?([\w.-]+)", text, re.M)[1]]
+    return max(launches(rounds) for stops, _ in loops(entry) for rounds, _ in loops(stops))
+
+
+def machine_code(folder, kernel):
+    """Its registers, the bytes that it spills, and the length of each loop, innermost first."""
+    (ptx,) = Path(folder).glob(f"{kernel}*.ptx")
+    binary = ptx.with_suffix(".cubin")
+    command = ["ptxas", "-v", "-arch=sm_90a", ptx, "-o", binary]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    code = subprocess.check_output(["cuobjdump", "-sass", binary], text=True)
+    jumps = re.findall(r"/\*([0-9a-f]{4,})\*/[^;]*BRA (?:\S+, )?0x([0-9a-f]+)", code)
+    lengths = sorted((int(at, 16) - int(target, 16)) // 16 + 1 for at, target in jumps)
+    usage = (re.search(rf"(\d+) {what}", report)[1] for what in ("registers", "bytes spill stores"))
+    return *usage, [length for length in lengths if length > 40]
+
+
+def describe(cell):
+    grid, env = problem(cell)
+    (shape,) = signature.group({"": Configuration(next(iter(grid))[1], env, {})})
+    devices, began = h100().devices, time.perf_counter()
+    form = choose_forms(SimulatedRun(shape), devices[0])[0]
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_PTX="1")
+        text = Program(form, "", BLOCK, np.array([devices])).lower().compile().as_text()
+        seconds = f"{time.perf_counter() - began:.1f}"
+        if form.name != "kernel":
+            return form.name, seconds, f"{launches_a_round(text)} a round", "", "", "", ""
+        assert " while(" not in text
+        *usage, playing = machine_code(folder, "play")
+        launches = f"{text.count(' custom-call(')} a call"
+        return form.name, seconds, launches, *usage, playing[:-1], machine_code(folder, "draw")[-1]
 
 
 def main():
-    print_header("policy", "kernels", "copies", "library calls")
-    for name, kind in POLICIES.items():
-        (shape,) = signature.group({name: Configuration(kind(), sx.kim_paik(2), {})})
-        program = Program(
-            choose_form(SimulatedRun(shape)), "", Block(16, 8192, "gpu"), h100().devices
-        )
-        body = innermost_loop(program.lower().compile().as_text())
-        print_row(name, *(body.count(f" {op}(") for op in ("fusion", "copy", "custom-call")))
+    cells = [Cell(policy=name, arms=arms) for arms in (2, 6) for name in POLICIES]
+    cells += [Cell(dim=20, arms=10), Cell(dim=40, arms=10)]
+    if asked := [argument.split(",") for argument in sys.argv[1:]]:
+        cells = [Cell(policy=name, dim=int(dim), arms=int(arms)) for name, dim, arms in asked]
+    loops = "instructions in the loops that play", "and that draw"
+    titles = "form", "compile (s)", "launches", "registers", "bytes spilled", *loops
+    print_header("policy", "d", "arms", *titles)
+    for cell in cells:
+        print_row(cell.policy, cell.dim, cell.arms, *describe(cell))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sptsjax.compiler.graph import Node, Unsupported, ancestors, invariants
+from sptsjax.compiler.graph import Node, ancestors, invariants
 from sptsjax.compiler.kernels import Block
 from sptsjax.compiler.launches import Arrays
 from sptsjax.compiler.recurrence import Carry
@@ -25,6 +25,7 @@ from sptsjax.compiler.threads import (
     Ref,
     Threads,
     Value,
+    check_support,
     from_word,
     read,
     to_word,
@@ -32,7 +33,6 @@ from sptsjax.compiler.threads import (
     write,
 )
 
-DTYPES = "bool", "int32", "uint32", "float32"
 TABLE_WORDS = 2**28  # a gigabyte of draws
 INTERPRETED_TABLE_WORDS = 2**18  # the interpreter copies the table again and again
 DRAWING_BLOCKS = 4096  # enough to fill any card
@@ -85,11 +85,10 @@ class KernelForm:
     name = "kernel"
 
     def __init__(self, step: ScalarStep, interpreted: bool) -> None:
-        for dtype in {str(node.dtype) for node in step.nodes if node.op != "loop"} - {*DTYPES}:
-            raise Unsupported(f"values of type {dtype}")
+        check_support(step.nodes)
         self.step, self.recurrence, self.threads = step, step.recurrence, Threads(interpreted)
         self.cpu_options: dict[str, object] = {}
-        swept = self.recurrence.swept
+        self.words, swept = list(step.words), self.recurrence.swept
         self.by_value = nodes_of([x for x, varies in zip(step.settings, swept) if varies])
         self.shared = nodes_of([x for x, varies in zip(step.settings, swept) if not varies])
 
@@ -169,7 +168,7 @@ class KernelForm:
 
         def draw(index: Array, stops: Ref, keys: Ref, shared: Ref, table: Ref) -> None:
             turn, column = lax.div(index, tiles), lax.rem(index, tiles) * THREADS
-            inputs = read(keys, step.words, column) | read(shared, self.shared, 0)
+            inputs = read(keys, self.words, column) | read(shared, self.shared, 0)
             given = self._fixed(before, inputs)
 
             def draw_step(number: Array, _: None) -> None:
@@ -206,7 +205,7 @@ class KernelForm:
 
             def inputs() -> Known:
                 settings = read(shared, self.shared, 0) | read(by_value, self.by_value, lane)
-                return settings | read(keys, step.words, column)
+                return settings | read(keys, self.words, column)
 
             def now(t: Array, state: list[Value]) -> Known:
                 return dict(zip(step.state, state)) | {step.t: threads.full(t, np.int32)}

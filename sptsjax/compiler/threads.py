@@ -4,6 +4,7 @@ A node's value is a vector with one entry for each thread of a block, and so one
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -14,12 +15,13 @@ from jax import Array, lax
 from jax.experimental import pallas
 from jax.experimental.pallas import mosaic_gpu
 from jax.typing import ArrayLike, DTypeLike
-from jaxlib.mlir.dialects import arith, math
+from jaxlib.mlir.dialects import math
 
-from sptsjax.compiler.graph import Loop, Node, ancestors
+from sptsjax.compiler.graph import Loop, Node, Unsupported, ancestors
 from sptsjax.compiler.kernels import operate
 
 THREADS = 128  # in a block: Mosaic GPU's unit, a warpgroup
+DTYPES = "bool", "int32", "uint32", "float32"
 
 Ref: TypeAlias = Any
 Value: TypeAlias = Any  # a vector; or a list of them, for a node with rows and for a loop
@@ -33,7 +35,6 @@ FROM_LIBRARY = {
     "log1p": math.log1p,
     "erfc": math.erfc,
     "pow": math.powf,
-    "rem": arith.remf,
 }
 # From Giles (2012), "Approximating the erfinv function", as XLA computes it.
 ERF_INV_CENTRE = (2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
@@ -125,6 +126,8 @@ class Threads:
         is_float = node.args[0].dtype.kind == "f"
         if node.op == "convert" and node.dtype == bool:
             return operands[0] != 0
+        if node.op == "bitcast":
+            return from_word(to_word(operands[0]), node.dtype)
         if node.op in (spelled_out := FOR_FLOATS if is_float else FOR_INTEGERS):
             return spelled_out[node.op](*operands)
         if node.op in FROM_LIBRARY and not self.interpreted:
@@ -139,32 +142,51 @@ class Threads:
         return inline(lambda _, first, *rest: first._pointwise(function, *rest))(*operands)
 
 
+def check_support(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if node.op != "loop" and node.dtype not in DTYPES:
+            raise Unsupported(f"values of type {node.dtype} in a kernel")
+        if node.op == "rem" and node.dtype.kind == "f":
+            raise Unsupported("a remainder of floats in a kernel")
+
+
 def to_word(x: Array) -> Array:
     """Any number as 32 bits, so that one array in memory can hold them all."""
-    return x.astype(np.uint32) if x.dtype == bool else lax.bitcast_convert_type(x, np.uint32)
+    return lax.bitcast_convert_type(x, np.uint32) if x.dtype.kind == "f" else x.astype(np.uint32)
 
 
 def from_word(word: Array, dtype: np.dtype) -> Array:
-    return word != 0 if dtype == bool else lax.bitcast_convert_type(word, dtype)
+    if dtype.kind == "f":  # between integers, Mosaic GPU's bitcast would keep the old signedness
+        return lax.bitcast_convert_type(word, dtype)
+    return word != 0 if dtype.kind == "b" else word.astype(dtype)
 
 
 def words_in(nodes: Iterable[Node]) -> int:
     return sum(max(node.rows, 1) for node in nodes)
 
 
-def read(ref: Ref, nodes: Iterable[Node], lane: ArrayLike, first: ArrayLike = 0) -> Known:
+def read(ref: Ref, nodes: Sequence[Node], lane: ArrayLike, first: ArrayLike = 0) -> Known:
     """Load these nodes from the rows of `ref` that begin at `first`, for the block at `lane`."""
-    known, row = {}, 0
-    for node in nodes:
-        rows = range(row, row := row + words_in([node]))
-        values = [from_word(ref[first + i, pallas.ds(lane, THREADS)], node.dtype) for i in rows]
-        known[node] = values if node.rows else values[0]
-    return known
+    if not nodes:
+        return {}
+    part, rows = _part(ref, first, words_in(nodes), lane), itertools.count()
+
+    def load(node: Node) -> Array:
+        return from_word(part[next(rows)], node.dtype)
+
+    return {x: [load(x) for _ in range(x.rows)] if x.rows else load(x) for x in nodes}
 
 
 def write(ref: Ref, values: Sequence[Value], lane: ArrayLike, first: ArrayLike = 0) -> None:
-    for row, value in enumerate(jax.tree.leaves(values)):
-        ref[first + row, pallas.ds(lane, THREADS)] = to_word(value)
+    if vectors := jax.tree.leaves(values):
+        part = _part(ref, first, len(vectors), lane)
+        for row, vector in enumerate(vectors):
+            part[row] = to_word(vector)
+
+
+def _part(ref: Ref, first: ArrayLike, rows: int, lane: ArrayLike) -> Ref:
+    """Within it every address is a constant offset, which costs no instruction."""
+    return ref.at[pallas.ds(first, rows), pallas.ds(lane, THREADS)]
 
 
 def _erf_inv(x: Array) -> Array:
