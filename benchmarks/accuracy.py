@@ -6,9 +6,9 @@ python benchmarks/accuracy.py [draws] [float32]
 import sys
 
 import numpy as np
-from measure import print_header, print_row
 
 import sptsjax as sx
+from sptsjax.benchmark.tables import print_header, print_row
 from sptsjax.specs.catalog import POLICIES
 
 

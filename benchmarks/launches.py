@@ -16,8 +16,9 @@ from pathlib import Path
 
 import numpy as np
 from jax.experimental import topologies
-from measure import Cell, print_header, print_row, problem
 
+from sptsjax.benchmark.cells import Cell, problem
+from sptsjax.benchmark.tables import print_header, print_row
 from sptsjax.compiler.choice import choose_forms
 from sptsjax.compiler.kernels import Block
 from sptsjax.runtime import signature

@@ -1,63 +1,20 @@
-"""Time one cell in a process of its own, so that its compile time and peak memory are its own."""
+"""The cells that `sptsjax.benchmark` can time, and those of every other interface."""
 
 import functools
-import json
-import os
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
-EXPLORATION = {"bose": "gamma", "linucb": "alpha", "epsilon-greedy": "epsilon", "uniform": "ridge"}
-EXPLORATION["guide"] = "temperature"
+import jax
+import jax.numpy as jnp
 
+import sptsjax as sx
+from sptsjax.benchmark import cells, timing
+from sptsjax.benchmark.baselines import draw_contexts, plain_step
+from sptsjax.benchmark.cells import problem
 
-class Cell(NamedTuple):
-    interface: str = "sweep"  # a key of INTERFACES
-    policy: str = "semiparametric-ts"
-    dim: int = 10
-    arms: int = 2
-    runs: int = 256
-    values: int = 16
-    dtype: str = "float32"
-    draws: int = 64
-    baseline: str = "none"
-    observers: tuple[str, ...] = ()  # keys of `_observers()`
-    seconds: float = 1.0  # about how long each timing lasts
-    repeats: int = 3
-
-
-class Timing(NamedTuple):
-    rate: float  # rounds per second, in the best repeat
-    compile_seconds: float  # the first call, of one round, with nothing cached
-    peak_megabytes: float
-
-
-def measure(cell):
-    with tempfile.TemporaryDirectory() as cache:
-        # Before JAX 0.12, plain JAX's batched LAPACK calls can deadlock.
-        output = subprocess.check_output(
-            [sys.executable, __file__, json.dumps(cell)],
-            env=os.environ | {"SPTSJAX_CACHE": cache},
-            timeout=240,
-        )
-    return Timing(*json.loads(output.splitlines()[-1]))
-
-
-def print_row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_header(*titles):
-    print_row(*titles)
-    print_row(*["---"] * len(titles))
-
-
-def _values(cell):
-    return [0.05 + 0.35 * index / cell.values for index in range(cell.values)]
+measure = functools.partial(timing.measure, program=[__file__])
 
 
 def _guides_policy():
@@ -66,23 +23,7 @@ def _guides_policy():
     return namespace["CentredSoftmax"]
 
 
-def problem(cell):
-    """The cell's grid of policies, and its environment."""
-    from baselines import has_blocks, true_mu
-
-    import sptsjax as sx
-    from sptsjax.specs.catalog import POLICIES
-
-    kind = _guides_policy() if cell.policy == "guide" else POLICIES[cell.policy]
-    fields = {key: getattr(cell, key) for key in ("draws", "baseline") if key in kind.fields()}
-    grid = sx.grid(kind(**fields), **{EXPLORATION.get(cell.policy, "v"): _values(cell)})
-    contexts = (sx.Blocks if has_blocks(cell.arms, cell.dim) else sx.Ball)(cell.arms, cell.dim)
-    return grid, sx.Environment(contexts, true_mu(cell.dim), sx.MinusBest())
-
-
 def _observers():
-    import sptsjax as sx
-
     def hesitation(step):
         return 1 - step.decision.probs.max()
 
@@ -99,23 +40,11 @@ def _observers():
 
 
 def _sweep(cell):
-    import sptsjax as sx
-
-    grid, env = problem(cell)
-    options = {"runs": cell.runs, "progress": False}
-    if cell.observers:
-        options["observe"] = {name: _observers()[name] for name in cell.observers}
-
-    def play(horizon):
-        records = min(200, 1 + horizon // 50)  # the default, at the paper's horizon and beyond
-        sx.sweep(grid, env, horizon=horizon, records=records, **options)
-
-    return play
+    observe = {name: _observers()[name] for name in cell.observers}
+    return cells.by_sweep(cell, _guides_policy() if cell.policy == "guide" else None, observe)
 
 
 def _audit(cell):
-    import sptsjax as sx
-
     options = {"runs": cell.runs, "fit_growth": False, "progress": False}
     return lambda horizon: sx.audit(*problem(cell), horizon=horizon, **options)
 
@@ -130,7 +59,7 @@ def _cli(cell):
                 f"runs = {cell.runs}\nhorizon = {horizon}\n"
                 f'[environment]\ntype = "kim-paik"\narms = {cell.arms}\n'
                 f'[policies.p]\ntype = "{cell.policy}"\n'
-                f"{EXPLORATION.get(cell.policy, 'v')} = {_values(cell)}\n"
+                f"v = {cell.explorations()}\n"
             )
             command = [sys.executable, "-m", "sptsjax", "sweep", spec, "--out", f"{folder}/out"]
             subprocess.run(command, check=True, capture_output=True)
@@ -139,10 +68,6 @@ def _cli(cell):
 
 
 def _simulate(cell):
-    import jax
-
-    import sptsjax as sx
-
     ((_, policy),), env = problem(cell)
     keys = jax.random.split(jax.random.key(0), cell.runs)
 
@@ -163,10 +88,6 @@ def _simulate(cell):
 
 def _steps(cell, ours):
     """A Python loop around one jitted decision and update."""
-    import jax
-    import jax.numpy as jnp
-    from baselines import draw_contexts, plain_step
-
     ((_, policy),), _ = problem(cell)
     keys = jax.random.split(jax.random.key(0), cell.runs)
     contexts = jax.vmap(lambda key: draw_contexts(key, cell.arms, cell.dim))(keys)
@@ -193,54 +114,14 @@ def _steps(cell, ours):
     return play
 
 
-def _plain(cell):
-    import jax
-    from baselines import plain_sweep
-
-    keys, values = jax.random.split(jax.random.key(0), cell.runs), jax.numpy.array(_values(cell))
-    shape = cell.policy, cell.arms, cell.dim, cell.draws
-    return lambda horizon: plain_sweep(*shape, keys, values, horizon).block_until_ready()
-
-
-def _numpy(cell):
-    from baselines import numpy_run
-
-    return lambda horizon: numpy_run(cell.arms, cell.dim, cell.draws, 0.1, horizon)
-
-
-INTERFACES = {
+INTERFACES = cells.INTERFACES | {
     "sweep": _sweep,
     "audit": _audit,
     "cli": _cli,
     "simulate": _simulate,
     "steps": functools.partial(_steps, ours=True),
-    "plain": _plain,
     "plain steps": functools.partial(_steps, ours=False),
-    "numpy": _numpy,
 }
 
-
-def _time_here(cell):
-    os.environ["JAX_ENABLE_X64"] = str(cell.dtype == "float64")
-    play = INTERFACES[cell.interface](cell)
-    prepare = getattr(play, "prepare", lambda horizon: None)
-
-    def seconds(horizon):
-        began = time.perf_counter()
-        play(horizon)
-        return time.perf_counter() - began
-
-    compile_seconds, horizon = seconds(1), 20
-    prepare(horizon)
-    while (taken := seconds(horizon)) < 0.6 * cell.seconds:
-        horizon = int(horizon * min(100, cell.seconds / taken)) + 1
-        horizon = int(float(f"{horizon:.2g}"))  # round, as users' horizons are
-        prepare(horizon)
-    best = min([taken, *(seconds(horizon) for _ in range(cell.repeats - 1))])
-    usage = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    peak = max(part.ru_maxrss for part in usage) / (1e6 if sys.platform == "darwin" else 1e3)
-    return Timing(cell.runs * cell.values * horizon / best, compile_seconds, peak)
-
-
 if __name__ == "__main__":
-    print(json.dumps(_time_here(Cell(*json.loads(sys.argv[1])))))
+    timing.time_here(INTERFACES)

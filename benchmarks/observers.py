@@ -3,7 +3,10 @@
 python benchmarks/observers.py
 """
 
-from measure import Cell, measure, print_header, print_row
+from measure import measure
+
+from sptsjax.benchmark.cells import Cell
+from sptsjax.benchmark.tables import print_header, print_row
 
 PAIRS = [
     ("hesitation", "total hesitation"),

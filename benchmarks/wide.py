@@ -6,7 +6,10 @@ python benchmarks/wide.py [SECTION ...] [--seed N]
 import argparse
 import random
 
-from measure import Cell, measure, print_header, print_row
+from measure import measure
+
+from sptsjax.benchmark.cells import Cell
+from sptsjax.benchmark.tables import print_header, print_row
 
 POLICIES = ["semiparametric-ts", "linear-ts", "action-centered-ts", "bose"]
 POLICIES += ["linucb", "epsilon-greedy", "uniform"]

@@ -3,7 +3,6 @@
 A node's value is a vector with one entry for each thread of a block, and so one register.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -24,11 +23,12 @@ THREADS = 128  # in a block: Mosaic GPU's unit, a warpgroup
 DTYPES = "bool", "int32", "uint32", "float32"
 
 Ref: TypeAlias = Any
+Index: TypeAlias = int | Array
 Value: TypeAlias = Any  # a vector; or a list of them, for a node with rows and for a loop
 Known: TypeAlias = dict[Node, Value]
 
 # Pallas has no rule for these, though CUDA's library has the functions.
-FROM_LIBRARY = {
+FROM_LIBRARY: dict[str, Callable[..., Any]] = {
     "floor": math.floor,
     "ceil": math.ceil,
     "expm1": math.expm1,
@@ -165,7 +165,7 @@ def words_in(nodes: Iterable[Node]) -> int:
     return sum(max(node.rows, 1) for node in nodes)
 
 
-def read(ref: Ref, nodes: Sequence[Node], lane: ArrayLike, first: ArrayLike = 0) -> Known:
+def read(ref: Ref, nodes: Sequence[Node], lane: Index, first: Index = 0) -> Known:
     """Load these nodes from the rows of `ref` that begin at `first`, for the block at `lane`."""
     if not nodes:
         return {}
@@ -177,21 +177,24 @@ def read(ref: Ref, nodes: Sequence[Node], lane: ArrayLike, first: ArrayLike = 0)
     return {x: [load(x) for _ in range(x.rows)] if x.rows else load(x) for x in nodes}
 
 
-def write(ref: Ref, values: Sequence[Value], lane: ArrayLike, first: ArrayLike = 0) -> None:
+def write(ref: Ref, values: Sequence[Value], lane: Index, first: Index = 0) -> None:
     if vectors := jax.tree.leaves(values):
         part = _part(ref, first, len(vectors), lane)
         for row, vector in enumerate(vectors):
             part[row] = to_word(vector)
 
 
-def _part(ref: Ref, first: ArrayLike, rows: int, lane: ArrayLike) -> Ref:
+def _part(ref: Ref, first: Index, rows: int, lane: Index) -> Ref:
     """Within it every address is a constant offset, which costs no instruction."""
     return ref.at[pallas.ds(first, rows), pallas.ds(lane, THREADS)]
 
 
 def _erf_inv(x: Array) -> Array:
     def polynomial(coefficients: Sequence[float], at: Array) -> Array:
-        return functools.reduce(lambda total, c: total * at + c, coefficients)  # type: ignore[return-value]
+        total = at * coefficients[0] + coefficients[1]
+        for coefficient in coefficients[2:]:
+            total = total * at + coefficient
+        return total
 
     w = -lax.log((1 - x) * (1 + x))
     tails = polynomial(ERF_INV_TAILS, w * lax.rsqrt(w) - 3)

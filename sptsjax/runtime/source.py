@@ -65,7 +65,7 @@ class Runner(Jobs, Protocol):
     def outputs(self, key: str) -> Outputs: ...
 
     def working_bytes(self, runs: int) -> int:
-        """About the most memory that this many runs of each configuration need, apart from the results."""
+        """About the most memory that running needs, apart from the results of these `runs`."""
 
     def plan(self, wanted: dict[str, list[range]], processes: int = 1) -> list[Task]:
         """Tasks that cover these runs of each configuration. The same input gives the same plan."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sptsjax.compiler.forms import ArrayForm, Form
+from sptsjax.compiler.forms import Form, ScalarForm
 from sptsjax.compiler.kernels import Block
 from sptsjax.core.types import Device
 from sptsjax.runtime.tasks import even_size
@@ -35,9 +35,8 @@ def arrange(devices: Sequence[Device], values: int, runs: int) -> np.ndarray:
 
 def cpu_block(form: Form, lane_bytes: int, values: int, runs: int, workers: int) -> Block:
     """The largest block that suits a core and leaves work for every worker."""
-    if isinstance(form, ArrayForm):
-        lanes, vector = min(CPU_LANES, CPU_ARRAY_BYTES // lane_bytes), 1
-    else:
+    lanes, vector = min(CPU_LANES, CPU_ARRAY_BYTES // lane_bytes), 1
+    if isinstance(form, ScalarForm):
         # Where the state outgrows the first cache, a power of two would crowd a few sets.
         crowded = len(form.step.nodes) > LARGE_ROUND and runs >= 6 * VECTOR
         lanes, vector = CPU_LANES, 3 * VECTOR if crowded else VECTOR

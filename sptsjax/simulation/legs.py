@@ -15,7 +15,7 @@ SECONDS_PER_CALL = 0.1  # the pace of progress reports, and of the answer to Ctr
 
 
 class BlockOfRuns:
-    """It fills `table`, and holds `turn` while the devices play, so as to time only its own call."""
+    """It fills `table`. It holds `turn` while the devices play, to time only its own call."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class BlockOfRuns:
         pace = int(SECONDS_PER_CALL * rounds / seconds)
         program.stride = max(1, min(pace, self.end, program.most_steps))
         if due:
-            self._recorder.add(records, first, len(due))
+            self._recorder.add(records, int(first), len(due))
         if self.t == self.end:
             self._recorder.flush()
             if self.options.keep_states:

@@ -14,7 +14,24 @@ from sptsjax.compiler.rules import ELEMENTWISE
 
 INF, NAN = np.inf, np.nan
 EDGES = {
-    "float32": [0, 1e-9, -1e-6, 0.3, -0.5, 0.9999, -0.999999, 1, -1, 2.5, -7, 9, 3e9, INF, -INF, NAN],
+    "float32": [
+        0,
+        1e-9,
+        -1e-6,
+        0.3,
+        -0.5,
+        0.9999,
+        -0.999999,
+        1,
+        -1,
+        2.5,
+        -7,
+        9,
+        3e9,
+        INF,
+        -INF,
+        NAN,
+    ],
     "int32": [0, 1, -1, 2, -2, 3, 5, -7, 31, 32, 33, 100, 10**9, -(10**9), 2**31 - 1, 1 - 2**31],
     "uint32": [0, 1, 2, 3, 5, 7, 9, 16, 31, 32, 33, 100, 10**9, 2**31, 2**31 + 5, 2**32 - 1],
     "bool": [False, True] * 8,
@@ -58,9 +75,13 @@ def test_every_operation_agrees_with_xla(dtype):
     wrong = []
     for node, words in zip(nodes, np.asarray(run(operands))):
         with jax.default_device(jax.devices("cpu")[0]):
-            expected = np.asarray(operate(node, list(jnp.array(operands[: len(node.args)])), (256,)))
+            expected = np.asarray(
+                operate(node, list(jnp.array(operands[: len(node.args)])), (256,))
+            )
         found = words != 0 if node.dtype == bool else words.view(node.dtype)
         is_rounded = node.dtype.kind == "f" and node.op not in ("nextafter", "bitcast")
         same = np.isclose(found, expected, 5e-6 * is_rounded, 0, equal_nan=True)
-        wrong += [(node.op, *x) for x in zip(*operands[:, ~same], found[~same], expected[~same])][:4]
+        wrong += [(node.op, *x) for x in zip(*operands[:, ~same], found[~same], expected[~same])][
+            :4
+        ]
     assert not wrong, "\n".join(" ".join(map(str, case)) for case in wrong)

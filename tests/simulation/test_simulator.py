@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from forms_of import form_of
+from forms_of import forms_of
 
 import sptsjax as sx
-from sptsjax.compiler.forms import ArrayForm, ScalarForm, choose_form
+from sptsjax.compiler.forms import ArrayForm, ScalarForm
 from sptsjax.compiler.kernels import Block
 from sptsjax.runtime import cache
 from sptsjax.runtime.program import Program
-from sptsjax.simulation import simulator
+from sptsjax.simulation import legs
 from sptsjax.specs import catalog
 from sptsjax.sweeps.execution import Execution
 from sptsjax.sweeps.plan import make_plan
@@ -24,8 +24,9 @@ SMALL = sx.Environment(sx.Blocks(3, 4), [0.5, -0.5, 0.3, 0.1], sx.MinusBest())
 SEMI = sx.grid(sx.SemiparametricTS(), v=[0.1, 0.2, 0.4])
 
 
-def program_for(policy, env, platform="cpu", form=choose_form):
-    return Program(form_of(policy, env, choose=form), "", Block(2, 16, platform), jax.devices()[:1])
+def program_for(policy, env, platform="cpu", choice=0):
+    devices = np.array([jax.devices()[:1]])
+    return Program(forms_of(policy, env)[choice], "", Block(2, 16, platform), devices)
 
 
 def assert_mostly_equal(ours, theirs):
@@ -105,7 +106,7 @@ def test_new_numbers_a_new_seed_and_a_new_horizon_compile_nothing(reference):
 
 def test_a_new_process_finds_its_programs_on_disk(reference, monkeypatch):
     monkeypatch.setattr(cache, "_in_memory", {})
-    monkeypatch.setattr(Program, "_jit", None)  # so that any compilation fails
+    monkeypatch.setattr(Program, "lowered", None)  # so that any compilation fails
     again = sx.sweep({"p": SEMI}, SMALL, runs=32, horizon=100, records=4)["p"]
     assert again.identical(reference)
 
@@ -139,7 +140,7 @@ assert (sx.sweep(policy, env, runs=32, horizon=100, records=5).summary()["runs"]
 
 @pytest.mark.slow
 def test_short_calls_and_many_blocks_give_the_same_bits(reference, monkeypatch):
-    monkeypatch.setattr(simulator, "SECONDS_PER_CALL", 0)  # one round to a call
+    monkeypatch.setattr(legs, "SECONDS_PER_CALL", 0)  # one round to a call
     many = sx.sweep({"p": SEMI}, SMALL, runs=3000, horizon=100, records=4)["p"]
     assert many.isel(run=slice(32)).identical(reference)
 
@@ -152,7 +153,7 @@ def test_every_policy_lowers_for_accelerators(name, platform, target):
     scalar = program_for(policy, SMALL, platform).lower((target,)).as_text()
     assert not re.search(r"custom_call|dot_general|mhlo\.fusion", scalar)
 
-    array = program_for(policy, SMALL, platform, ArrayForm).lower((target,)).as_text()
+    array = program_for(policy, SMALL, platform, -1).lower((target,)).as_text()
     dots = re.findall(r"stablehlo\.dot_general.*", array)
     assert dots
     assert all("precision = [HIGHEST, HIGHEST]" in dot for dot in dots)

@@ -13,7 +13,7 @@ from sptsjax import theory
 from sptsjax.cli import main
 from sptsjax.environments.contexts import Ball, FixedArms
 from sptsjax.environments.noise import BernoulliRewards, StudentTNoise, UniformNoise
-from sptsjax.simulation import blocks, simulator
+from sptsjax.simulation import blocks, legs
 from sptsjax.specs import read_spec
 from sptsjax.theory import growth
 from sptsjax.theory.assumptions import judge_noise
@@ -136,7 +136,7 @@ def by_hand(trace, b, mu, v, horizon):
 
 def test_the_tallies_agree_with_numpy_on_the_runs_of_a_sweep(monkeypatch):
     monkeypatch.setattr(blocks, "CPU_LANES", 16)  # several tasks, the last one padded
-    monkeypatch.setattr(simulator, "SECONDS_PER_CALL", 0)  # calls end inside the windows
+    monkeypatch.setattr(legs, "SECONDS_PER_CALL", 0)  # calls end inside the windows
     b, mu = np.array([[0.1, -0.3], [0.6, 0.5]]), np.array([0.3, 0.4])
     # Noise is drawn in float32. Batching may change its last bit, and so small a v amplifies that.
     env = sx.Environment(FixedArms(b), mu, sx.Constant(-1.0), sx.GaussianNoise(0))

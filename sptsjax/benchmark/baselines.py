@@ -2,24 +2,28 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.scipy.special import ndtr
 
+from sptsjax.core.types import Key
 
-def true_mu(dim):
+
+def true_mu(dim: int) -> np.ndarray:
     return np.cos(np.arange(dim)) / math.sqrt(dim)
 
 
-def has_blocks(arms, dim):
+def has_blocks(arms: int, dim: int) -> bool:
     """Benchmarks use the paper's block contexts where they fit, and the unit ball elsewhere."""
     return dim % (arms - 1) == 0
 
 
-def draw_contexts(key, arms, dim):
+def draw_contexts(key: Key, arms: int, dim: int) -> Array:
     rows, width = (arms - 1, dim // (arms - 1)) if has_blocks(arms, dim) else (arms, dim)
     direction_key, radius_key = jax.random.split(key)
     points = jax.random.normal(direction_key, (rows, width))
@@ -30,7 +34,16 @@ def draw_contexts(key, arms, dim):
     return (jnp.eye(arms, rows, -1)[..., None] * points).reshape(arms, dim)
 
 
-def plain_step(policy, draws, key, B, y, b, v, reward_of):
+def plain_step(
+    policy: str,
+    draws: int,
+    key: Key,
+    B: Array,
+    y: Array,
+    b: Array,
+    v: Array,
+    reward_of: Callable[[Array], Array],
+) -> tuple[Array, Array, Array]:
     """One decision and one update. XLA drops whatever a policy does not use."""
     arms, dim = b.shape
     sample_key, pi_key, arm_key = jax.random.split(key, 3)
@@ -39,7 +52,7 @@ def plain_step(policy, draws, key, B, y, b, v, reward_of):
     white = solve_triangular(L, b.T, lower=True)
     scores = means + v * jax.random.normal(sample_key, (dim,)) @ white
 
-    def p_beats_first(arm):
+    def p_beats_first(arm: Array | int) -> Array:
         return ndtr((means[arm] - means[0]) / (v * jnp.linalg.norm(white[:, arm] - white[:, 0])))
 
     if policy == "semiparametric-ts":
@@ -75,11 +88,13 @@ def plain_step(policy, draws, key, B, y, b, v, reward_of):
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def plain_sweep(policy, arms, dim, draws, keys, values, horizon):
+def plain_sweep(
+    policy: str, arms: int, dim: int, draws: int, keys: Key, values: Array, horizon: int
+) -> Array:
     """Final regret, as (runs, values), under the confounder of case ii."""
 
-    def run(key, v):
-        def play(t, carry):
+    def run(key: Key, v: Array) -> Array:
+        def play(t: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             B, y, regret = carry
             contexts_key, noise_key, policy_key = jax.random.split(jax.random.fold_in(key, t), 3)
             b = draw_contexts(contexts_key, arms, dim)
@@ -93,7 +108,7 @@ def plain_sweep(policy, arms, dim, draws, keys, values, horizon):
     return jax.vmap(jax.vmap(run, (None, 0)), (0, None))(keys, values)
 
 
-def numpy_run(arms, dim, draws, v, horizon):
+def numpy_run(arms: int, dim: int, draws: int, v: float, horizon: int) -> float:
     """One run of semiparametric TS on block contexts."""
     rng, mu, width = np.random.default_rng(0), true_mu(dim), dim // (arms - 1)
     B, y, regret = np.eye(dim), np.zeros(dim), 0.0

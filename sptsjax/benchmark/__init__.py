@@ -1,0 +1,1 @@
+"""Timing sptsjax against plain JAX, on whatever device JAX finds."""
