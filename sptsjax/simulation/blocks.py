@@ -18,8 +18,10 @@ CPU_ARRAY_BYTES = 2**23
 WARP, THREAD_BLOCK = 32, 128
 ACCELERATOR_LANES = 2**16  # twice what an H100 runs at once; more would leave the host idle
 ACCELERATOR_RESULT_BYTES = 2**28  # of a block
-DRAWING_COST = 2  # of a run's draws, where the rest of one lane's round costs 1
-LAUNCHING_COST = 2000  # of a block, likewise
+# What a block costs besides its lanes, counted in lanes.
+RUN_COST = 2  # the draws
+VALUE_COST = 30  # the host's work on its settings and results
+BLOCK_COST = 2000  # launches, and a file
 
 
 def arrange(devices: Sequence[Device], values: int, runs: int) -> np.ndarray:
@@ -27,7 +29,7 @@ def arrange(devices: Sequence[Device], values: int, runs: int) -> np.ndarray:
 
     def work_of_each(rows: int) -> int:
         columns = len(devices) // rows
-        return (-(-values // rows) + DRAWING_COST) * even_size(-(-runs // columns), runs, VECTOR)
+        return (-(-values // rows) + RUN_COST) * even_size(-(-runs // columns), runs, VECTOR)
 
     rows = min((n for n in range(1, len(devices) + 1) if len(devices) % n == 0), key=work_of_each)
     return np.array(devices).reshape(rows, -1)
@@ -61,7 +63,7 @@ def accelerator_block(platform: str, lanes: int, values: int, runs: int, process
 
     def cost(block: Block) -> int:
         tasks = -(-values // block.values) * -(-runs // block.runs)
-        each = (block.values + DRAWING_COST) * block.runs + LAUNCHING_COST
+        each = (block.values + RUN_COST) * (block.runs + VALUE_COST) + BLOCK_COST
         return -(-tasks // processes) * each
 
     fewest = -(-values * runs // lanes) + processes
