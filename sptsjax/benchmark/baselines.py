@@ -11,6 +11,7 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.scipy.special import ndtr
 
+from sptsjax.core.lapack import CAN_DEADLOCK
 from sptsjax.core.types import Key
 
 
@@ -49,6 +50,8 @@ def plain_step(
     sample_key, pi_key, arm_key = jax.random.split(key, 3)
     L = jnp.linalg.cholesky(B)
     means = b @ cho_solve((L, True), y)
+    if CAN_DEADLOCK:  # two batched solves at once would, so the second waits for the first
+        L = L + 0 * means[0]
     white = solve_triangular(L, b.T, lower=True)
     scores = means + v * jax.random.normal(sample_key, (dim,)) @ white
 

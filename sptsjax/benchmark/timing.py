@@ -14,8 +14,6 @@ import psutil
 
 from sptsjax.benchmark.cells import INTERFACES, Cell, Player
 
-LONGEST_SECONDS = 240  # before JAX 0.12, plain JAX's batched LAPACK calls can deadlock on a CPU
-
 
 class Timing(NamedTuple):
     rate: float  # rounds per second, in the best repeat
@@ -33,7 +31,7 @@ def ask(arguments: Sequence[str], **variables: str) -> Any:
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"SPTSJAX_CACHE": cache} | variables
         command = [sys.executable, *arguments]
-        output = subprocess.check_output(command, env=environment, timeout=LONGEST_SECONDS)
+        output = subprocess.check_output(command, env=environment)
     return json.loads(output.splitlines()[-1])
 
 

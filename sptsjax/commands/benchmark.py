@@ -26,8 +26,6 @@ def run(arguments: argparse.Namespace) -> int:
                 "6 arms, sptsjax": six,
             }
         )
-    except subprocess.TimeoutExpired:
-        return _fail("a timing did not end; on a CPU, plain JAX can deadlock before version 0.12")
     except subprocess.CalledProcessError:
         return _fail("a measurement failed, with the message above")
     return 0
