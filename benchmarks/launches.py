@@ -61,20 +61,22 @@ def h100():
 
 
 def launches_a_round(text):
-    """In the loop over rounds, which is the second level of XLA's loops, after that over stops."""
+    """The loop over rounds is the innermost whose length is not known in advance."""
     bodies = dict(re.findall(r"^(?:ENTRY )?%?([\w.-]+) [^\n]*\{\n(.*?)^\}", text, re.S | re.M))
 
     def loops(body):
         for line in re.findall(r" while\(.*", body):
             known = re.search(r'known_trip_count":\{"n":"(\d+)', line)
-            yield bodies[re.search(r"body=%?([\w.-]+)", line)[1]], int(known[1]) if known else 1
+            yield bodies[re.search(r"body=%?([\w.-]+)", line)[1]], int(known[1]) if known else 0
 
     def launches(body):
         own = len(re.findall(r" (?:fusion|copy|custom-call)\(", body))
         return own + sum(turns * launches(inner) for inner, turns in loops(body))
 
-    entry = bodies[re.search(r"^ENTRY %?([\w.-]+)", text, re.M)[1]]
-    return max(launches(rounds) for stops, _ in loops(entry) for rounds, _ in loops(stops))
+    def innermost(body):
+        return max((innermost(x) for x, turns in loops(body) if not turns), default=launches(body))
+
+    return innermost(bodies[re.search(r"^ENTRY %?([\w.-]+)", text, re.M)[1]])
 
 
 def machine_code(folder, kernel):

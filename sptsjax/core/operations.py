@@ -1,9 +1,10 @@
 """Plain operations whose fast form depends on the back end, so that no formula has to know it."""
 
-import functools
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sptsjax.core import lapack
@@ -11,6 +12,9 @@ from sptsjax.core import lapack
 # The platform for which the scalar rewrite picks a branch of `lax.platform_dependent`.
 SCALARS = "sptsjax_scalars"
 BLAS_COLUMNS = 8
+WIDEST_SUM_BY_PRODUCT = 128  # up to here, BLAS does d^3 steps sooner than XLA does d^2
+
+Result = TypeVar("Result")
 
 
 @lapack.guarded
@@ -39,6 +43,16 @@ def weighted_sums(rows: Array, weights: Array, moments: Array) -> tuple[Array, A
     return (rows.T * weights) @ rows, moments @ rows
 
 
+def row_products(rows: Array, vector: Array) -> Array:
+    """rows @ vector, but equal rows give equal results, which BLAS does not promise."""
+    return (lax.optimization_barrier(rows) * vector).sum(1)  # XLA is slower if it fuses more
+
+
+def either(in_scalars: Callable[[], Result], in_arrays: Callable[[], Result]) -> Result:
+    """Of two ways to the same result, the one that suits the form in which it is computed."""
+    return lax.platform_dependent(default=in_arrays, **{SCALARS: in_scalars})
+
+
 def lower_product(left: Array, right: Array) -> Array:
     """The product of two matrices that are zero on and above their diagonals."""
 
@@ -46,7 +60,18 @@ def lower_product(left: Array, right: Array) -> Array:
         i, k, j = jnp.indices((len(left),) * 3, sparse=True)
         return jnp.where((i > k) & (k > j), left[:, :, None] * right, 0).sum(1)
 
-    return lax.platform_dependent(default=lambda: left @ right, **{SCALARS: leaving_out_zeros})
+    return either(leaving_out_zeros, lambda: left @ right)
+
+
+def sums_to_the_right(matrix: Array) -> Array:
+    """For each entry, the sum of those after it in its row."""
+
+    def running() -> Array:
+        return jnp.pad(lax.cumsum(matrix[:, 1:], 1, reverse=True), [(0, 0), (0, 1)])
+
+    if (columns := matrix.shape[1]) > WIDEST_SUM_BY_PRODUCT:
+        return running()
+    return either(running, lambda: matrix @ np.tri(columns, k=-1, dtype=matrix.dtype))
 
 
 def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: int) -> Array:
@@ -63,7 +88,4 @@ def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: 
 
         return lax.scan(add, zero, jnp.arange(count // size, dtype=jnp.uint32))[0]
 
-    in_scalars = {SCALARS: functools.partial(in_groups, min(8, 1000 // work))}
-    return lax.platform_dependent(
-        default=functools.partial(in_groups, 250_000 // work), **in_scalars
-    )
+    return either(lambda: in_groups(min(8, 1000 // work)), lambda: in_groups(250_000 // work))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sptsjax.core.operations import row_products
 from sptsjax.core.types import Key
 
 
@@ -53,7 +54,7 @@ def greedy(scores: Array, available: Array) -> Array:
 
 def best_under(mu: Array, rows: Array, available: Array) -> Array:
     """`greedy` on the scores b_i.mu. Scored from one arm, what all arms share costs no digits."""
-    return greedy(((rows - jnp.asarray(rows)[available.argmax()]) * mu).sum(1), available)
+    return greedy(row_products(rows - jnp.asarray(rows)[available.argmax()], mu), available)
 
 
 def draw(key: Key, probs: Array) -> Decision:

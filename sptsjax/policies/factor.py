@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from sptsjax.core.numerics import compensated_add
-from sptsjax.core.operations import cholesky, lower_product, solve_unit_lower
+from sptsjax.core.operations import cholesky, lower_product, solve_unit_lower, sums_to_the_right
 
 
 class Factor(NamedTuple):
@@ -66,7 +66,7 @@ def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
     gain = scaled * shrink
     # unexplained[i, j] is what is left of feature i once the features up to j have had their say.
     parts = jnp.where(_below(len(p)), L * p, _on_diagonal(p))
-    unexplained = jnp.pad(lax.cumsum(parts[:, 1:], 1, reverse=True), [(0, 0), (0, 1)])
+    unexplained = sums_to_the_right(parts)
     return _plus(
         factor,
         jnp.where(_below(len(p)), unexplained * (weight * gain), 0),

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from sptsjax.core.numerics import compensated_add
-from sptsjax.core.operations import weighted_sums
+from sptsjax.core.operations import either, weighted_sums
 from sptsjax.core.types import PyTree
 from sptsjax.policies import factor
 from sptsjax.policies.factor import Factor
 
-FEATURES_PER_TERM = 8  # with this many, d^2 steps for each term beat d^3 for them all
+# With this many features for each term, d^2 steps for each beat d^3 for them all.
+FEATURES_PER_TERM_IN_SCALARS, FEATURES_PER_TERM_IN_ARRAYS = 6, 128
 
 
 class _Fields(NamedTuple):
@@ -108,15 +109,23 @@ def absorb(state: State, rows: Array, terms_of: Callable[[Array], Terms]) -> Sta
     The factor learns from the rows' coordinates, so it never meets a rounded x x^T.
     """
     raw, kept = terms_of(rows), state.factor
-    dB, dy = raw.sums()
     if kept is not None:
-        kept = factor.allow_for_rounding(kept, jnp.diagonal(dB))
-        terms = terms_of(factor.coordinates(kept, rows))
-        if len(terms.x) <= max(1, len(state.y) // FEATURES_PER_TERM):
-            kept = _one_by_one(kept, terms, raw.x)
-        else:
-            kept = factor.add(kept, *terms.sums())
-    return accumulate(state, dB, dy, factor=kept)
+        kept = factor.allow_for_rounding(kept, (raw.x.T * raw.weights * raw.x.T).sum(1))
+        kept = _add_terms(kept, terms_of(factor.coordinates(kept, rows)), raw.x)
+    return accumulate(state, *raw.sums(), factor=kept)
+
+
+def _add_terms(kept: Factor, terms: Terms, raw: Array) -> Factor:
+    def add(features_per_term: int) -> Factor:
+        if len(terms.x) <= max(1, len(kept.D) // features_per_term):
+            return _one_by_one(kept, terms, raw)
+        return factor.add(kept, *terms.sums())
+
+    if not 1 < len(terms.x) <= len(kept.D) // FEATURES_PER_TERM_IN_SCALARS:
+        return add(FEATURES_PER_TERM_IN_ARRAYS)
+    return either(
+        lambda: add(FEATURES_PER_TERM_IN_SCALARS), lambda: add(FEATURES_PER_TERM_IN_ARRAYS)
+    )
 
 
 def _one_by_one(kept: Factor, terms: Terms, raw: Array) -> Factor:

@@ -1,5 +1,6 @@
 """Settling on a program. A kernel must first show, on this device, that it is right and fast."""
 
+import functools
 import time
 import warnings
 from collections.abc import Callable
@@ -20,55 +21,51 @@ STOPS = 1, 3, 8, 16
 TOLERANCE = 1e-3
 AGREEING = 0.95  # of the lanes; rounding may tip a rare choice, and that run then goes its own way
 TIMINGS = 3
-SLOWER = 1.5  # a narrower margin would let noise decide, and two forms round differently
+MARGIN = 1.5  # a narrower one would let noise decide, and two forms round differently
+FASTER, SLOWER, WRONG = "is faster", "is slower", "gave other results than XLA in a trial"
 
 
 def first_that_works(programs: list[Program], settings: Settings, dtype: str) -> Program:
-    """Compile the first program, or else warn and take the next. `settings` are for a trial."""
+    """Compile the first program, or else the next. The last is the standard in a trial."""
     program, *others = programs
     try:
+        verdict = FASTER
         if program.form.name == "kernel" and others:
-            return _kernel_or_rival(program, others, settings, dtype)
-        program.compile()
-        return program
+            trial = functools.partial(_trial, program, others[-1], settings, dtype)
+            verdict = cache.remembered((program.identity, "trial"), program.devices, trial)
+        if verdict == FASTER or (verdict == SLOWER and wanted_form() == "kernel"):
+            program.compile()
+            return program
     except Exception as reason:
         if not others:
             raise
-        _warn(program, others[0], f"failed with {reason!r:.200}")
+        verdict = f"failed with {reason!r:.200}"
+    if verdict != SLOWER:
+        warnings.warn(
+            f"the {program.form.name} form of this round {verdict}, so the sweep takes the slower "
+            f"{others[0].form.name} form",
+            RuntimeWarning,
+            stacklevel=1,
+        )
     return first_that_works(others, settings, dtype)
 
 
-def _kernel_or_rival(
-    kernel: Program, others: list[Program], settings: Settings, dtype: str
-) -> Program:
-    def find_rival() -> Program:
-        with precision(dtype):
-            return first_that_works(others, settings, dtype)
-
-    def try_both() -> str:
-        with ThreadPoolExecutor(1) as pool:  # compilers let go of the interpreter's lock
-            rival = pool.submit(find_rival)
-            kernel.compile()
-        return _verdict(kernel, rival.result(), settings())
-
-    verdict = cache.remembered((kernel.identity, "trial"), kernel.devices, try_both)
-    if verdict == "faster" or (verdict == "slower" and wanted_form() == "kernel"):
+def _trial(kernel: Program, standard: Program, settings: Settings, dtype: str) -> str:
+    with ThreadPoolExecutor(1) as pool:  # compilers let go of the interpreter's lock
+        compiling = pool.submit(precision(dtype)(standard.compile))
         kernel.compile()
-        return kernel
-    rival = find_rival()
-    if verdict == "wrong":
-        _warn(kernel, rival, "gave other results than XLA in a trial")
-    return rival
+    compiling.result()
+    return _verdict(kernel, standard, settings())
 
 
-def _verdict(kernel: Program, rival: Program, settings: Leaves) -> str:
+def _verdict(kernel: Program, standard: Program, settings: Leaves) -> str:
     stops = sorted({min(stop, kernel.most_steps) for stop in STOPS})[-kernel.stops_per_call :]
     (ours, our_seconds), (theirs, their_seconds) = (
-        _play(program, settings, stops) for program in (kernel, rival)
+        _play(program, settings, stops) for program in (kernel, standard)
     )
     if np.logical_and.reduce(list(map(_agree, ours, theirs))).mean() < AGREEING:
-        return "wrong"
-    return "slower" if our_seconds > SLOWER * their_seconds else "faster"
+        return WRONG
+    return SLOWER if our_seconds > MARGIN * their_seconds else FASTER
 
 
 def _play(program: Program, settings: Leaves, stops: list[int]) -> tuple[Leaves, float]:
@@ -94,12 +91,3 @@ def _agree(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """For each lane. Its largest number sets the scale, since others may be all rounding."""
     scale = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max(-1, keepdims=True)
     return np.isclose(ours, theirs, 0, TOLERANCE * (scale + 0.01), equal_nan=True).all(-1)
-
-
-def _warn(program: Program, substitute: Program, what: str) -> None:
-    warnings.warn(
-        f"the {program.form.name} form of this round {what}, so the sweep takes the slower "
-        f"{substitute.form.name} form",
-        RuntimeWarning,
-        stacklevel=1,
-    )

@@ -82,7 +82,7 @@ def assert_sweep_is_simulate(policy, env):
     return int((trace.failed_at > 0).sum())
 
 
-@pytest.mark.filterwarnings("ignore:.*runs failed", "error:the fast form")
+@pytest.mark.filterwarnings("ignore:.*runs failed", "error:the scalar form")
 @pytest.mark.parametrize("seed", range(len(PARTS)))
 @pytest.mark.slow
 def test_generated_policies(seed):

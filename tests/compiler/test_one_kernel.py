@@ -132,7 +132,7 @@ def test_a_corrupt_kernel_gives_way_to_xla(fault, message, sweep_as, monkeypatch
 
 
 def test_a_slower_kernel_runs_only_when_asked_for(sweep_as, monkeypatch, no_cache):
-    monkeypatch.setattr(trial, "SLOWER", 0)
+    monkeypatch.setattr(trial, "MARGIN", 0)
     assert sweep_as("kernel", sx.Uniform(), NOISY).forms == ["kernel"]
     monkeypatch.setattr(trial, "wanted_form", lambda: "auto")
     monkeypatch.setattr(trial, "_verdict", None)  # it is remembered
