@@ -14,7 +14,7 @@ from sptsjax.core.types import Device
 
 OLDEST_CARD = 9.0  # compute capability: Mosaic GPU begins with Hopper
 OLDEST_JAX = (0, 11)
-LARGEST_SCALAR_ON_A_GPU = 10_000  # operations
+LARGEST_SCALAR_ON_A_GPU = 10_000  # operations; beyond this, it makes more launches than arrays do
 
 _log = logging.getLogger("sptsjax")
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sptsjax.compiler.graph import Node, ancestors, invariants
+from sptsjax.compiler.graph import Node, Unsupported, ancestors, invariants
 from sptsjax.compiler.kernels import Block
 from sptsjax.compiler.launches import Arrays
 from sptsjax.compiler.recurrence import Carry
@@ -33,12 +33,15 @@ from sptsjax.compiler.threads import (
     write,
 )
 
+MOST_CARRIED = (
+    512  # numbers; a thread has 255 registers, and what they cannot hold spills to memory
+)
+MOST_OPERATIONS = 15_000  # beyond this, compiling takes minutes
 TABLE_WORDS = 2**28  # a gigabyte of draws
 INTERPRETED_TABLE_WORDS = 2**18  # the interpreter copies the table again and again
 DRAWING_BLOCKS = 4096  # enough to fill any card
 FULL_CARD = 2**15  # lanes
 MOST_DRAWN_IN_A_LOOP = 4096  # words; past this, reading them costs more than making them
-PREFETCH = False
 
 
 class Tiling(NamedTuple):
@@ -86,6 +89,8 @@ class KernelForm:
 
     def __init__(self, step: ScalarStep, interpreted: bool) -> None:
         check_support(step.nodes)
+        if len(step.state) > MOST_CARRIED or words_in(step.nodes) > MOST_OPERATIONS:
+            raise Unsupported("a round too large for a kernel")
         self.step, self.recurrence, self.threads = step, step.recurrence, Threads(interpreted)
         self.cpu_options: dict[str, object] = {}
         self.words, swept = list(step.words), self.recurrence.swept
@@ -190,7 +195,7 @@ class KernelForm:
             wanted = stops[stops[len(stops) - 1]] - stops[0]
             lax.fori_loop(np.int32(0), lax.div(wanted - turn + turns - 1, turns), draw_step, None)
 
-        table = jax.ShapeDtypeStruct(((steps + PREFETCH) * draws.rows, period), np.uint32)
+        table = jax.ShapeDtypeStruct((steps * draws.rows, period), np.uint32)
         return threads.launch(draw, tiles * turns, common, [table])[0]
 
     def _play(self, block: Block, slots: int, inputs: Arrays) -> Arrays:
@@ -210,7 +215,7 @@ class KernelForm:
             def now(t: Array, state: list[Value]) -> Known:
                 return dict(zip(step.state, state)) | {step.t: threads.full(t, np.int32)}
 
-            def play_step(t: Array, carry: list[Value]) -> list[Value]:
+            def play_step(t: Array, state: list[Value]) -> list[Value]:
                 first = (t - began - 1) * draws.rows
 
                 def in_loop(loop: Node, counter: Array) -> Known:
@@ -218,23 +223,12 @@ class KernelForm:
                     row = first + draws.first_row(loop) + counter * words_in(nodes)
                     return read(table, nodes, column, row)
 
-                if PREFETCH:
-                    state, drawn = carry
-                    ahead = list(read(table, draws.before, column, first + draws.rows).values())
-                    known = given | now(t, state) | dict(zip(draws.before, drawn))
-                    return threads.evaluate(step.next_state, known, in_loop), ahead
-                known = given | now(t, carry) | read(table, draws.before, column, first)
+                known = given | now(t, state) | read(table, draws.before, column, first)
                 return threads.evaluate(step.next_state, known, in_loop)
 
             def to_stop(slot: Array, state: list[Value]) -> list[Value]:
                 t = stops[slot + 1]
-                if PREFETCH:
-                    drawn = read(table, draws.before, column, (stops[slot] - began) * draws.rows)
-                    state, _ = lax.fori_loop(
-                        stops[slot] + 1, t + 1, play_step, (state, list(drawn.values()))
-                    )
-                else:
-                    state = lax.fori_loop(stops[slot] + 1, t + 1, play_step, state)
+                state = lax.fori_loop(stops[slot] + 1, t + 1, play_step, state)
                 # The inputs are read again, so that they hold no register between records.
                 values = threads.evaluate(step.recorded, inputs() | now(t, state))
                 recorded = dict(zip(step.recorded, values))
