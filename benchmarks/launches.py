@@ -111,7 +111,7 @@ def describe(cell):
 
 def main():
     cells = [Cell(policy=name, arms=arms) for arms in (2, 6) for name in POLICIES]
-    cells += [Cell(dim=20, arms=10), Cell(dim=40, arms=10)]
+    cells += [Cell(dim=20), Cell(dim=20, arms=10), Cell(dim=40, arms=10)]
     if asked := [argument.split(",") for argument in sys.argv[1:]]:
         cells = [Cell(policy=name, dim=int(dim), arms=int(arms)) for name, dim, arms in asked]
     loops = "instructions in the loops that play", "and that draw"

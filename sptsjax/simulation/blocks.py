@@ -42,7 +42,7 @@ def cpu_block(form: Form, lane_bytes: int, values: int, runs: int, workers: int)
         # Where the state outgrows the first cache, a power of two would crowd a few sets.
         crowded = len(form.step.nodes) > LARGE_ROUND and runs >= 6 * VECTOR
         lanes, vector = CPU_LANES, 3 * VECTOR if crowded else VECTOR
-    lanes = max(vector, min(lanes, -(-values * runs // workers)))
+    lanes = max(vector, min(lanes, -(-values * max(runs, vector) // workers)))
     # Values come first, because they share the cost of drawing contexts and noise.
     width = even_size(values, lanes // vector)
     rows = -(-values // width)

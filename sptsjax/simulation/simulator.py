@@ -182,7 +182,7 @@ class Simulator:
                 stacked = functools.partial(self._stacked, group, task.configurations)
                 program = first_that_works(group.programs, stacked, self.options.dtype)
                 group.programs = [program]
-                settings, state = self._start(group, program, task.configurations)
+            settings, state = self._start(group, program, task.configurations)
             legs = map(leg, pieces(task.runs, program.runs))
             arrangement = f"{program.form.name} {program.block} {[x.shape for x in state]}"
             yield Job(program.form.name, arrangement, table, legs, lambda: table)
