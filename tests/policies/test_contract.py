@@ -35,7 +35,7 @@ def test_the_guides_policy_costs_about_as_many_operations_as_linear_ts():
     theirs, ours = (
         form_of(p, sx.kim_paik()) for p in (namespace["CentredSoftmax"](), sx.LinearTS())
     )
-    assert theirs.operations < 1.5 * ours.operations
+    assert len(theirs.step.nodes) < 1.5 * len(ours.step.nodes)
 
 
 class Faulty(sx.Policy):

@@ -178,7 +178,7 @@ def test_other_optimisers_learn_to_follow_a_trend(optimizer):
 
 def test_it_adds_few_operations_to_a_round():
     policies = (sx.SemiparametricTS(baseline=kind) for kind in ("none", "learned"))
-    plain, learned = (form_of(policy, sx.kim_paik()).operations for policy in policies)
+    plain, learned = (len(form_of(policy, sx.kim_paik()).step.nodes) for policy in policies)
     assert learned - plain < 400
 
 

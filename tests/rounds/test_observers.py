@@ -88,7 +88,7 @@ def test_a_value_that_is_not_summed_costs_nothing_between_records():
         return jnp.exp(step.contexts @ SEMI.estimate(step.state)).sum()
 
     def in_a_round(observe):
-        return len(ancestors(form_of(SEMI, ENV, observe).next_state))
+        return len(ancestors(form_of(SEMI, ENV, observe).step.next_state))
 
     assert in_a_round({"x": costly}) == in_a_round(None) < in_a_round({"x": sx.Total(costly)})
 
