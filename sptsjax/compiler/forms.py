@@ -157,6 +157,14 @@ class ArrayForm(XlaForm):
     def unpack(self, state: Arrays, block: Block) -> list[np.ndarray]:
         return [np.asarray(state[self.carried.index(i)]) for i in self.recurrence.kept_leaves]
 
+    def carry_of(self, state: Arrays) -> Carry:
+        """What `pack` takes, with zeros for all that no record depends on."""
+        shapes, tree = jax.tree.flatten(self.recurrence.carry)
+        leaves = [np.broadcast_to(x.dtype.type(0), state[0].shape[:2] + x.shape) for x in shapes]
+        for index, x in zip(self.carried, state):
+            leaves[index] = np.asarray(x)
+        return jax.tree.unflatten(tree, leaves)
+
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
         shapes, tree = jax.tree.flatten(self.recurrence.carry)
 

@@ -166,7 +166,7 @@ class KernelForm:
         step, threads, draws = self.step, self.threads, self._draws(block)
         period, steps = Tiling.of(block).period, self.most_steps(block)
         tiles = period // THREADS
-        turns = 1 if threads.interpreted else max(1, min(steps, DRAWING_BLOCKS // tiles))
+        turns = max(1, min(steps, 3 if threads.interpreted else DRAWING_BLOCKS // tiles))
         inside = [node for nodes in draws.in_loops.values() for node in nodes]
         counters = [loop.detail.counter for loop in draws.in_loops]
         before = [*draws.before, *invariants(inside, counters)]

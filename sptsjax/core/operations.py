@@ -69,7 +69,9 @@ def sums_to_the_right(matrix: Array) -> Array:
     def running() -> Array:
         return jnp.pad(lax.cumsum(matrix[:, 1:], 1, reverse=True), [(0, 0), (0, 1)])
 
-    if (columns := matrix.shape[1]) > WIDEST_SUM_BY_PRODUCT:
+    if (columns := matrix.shape[1]) == 1:  # an empty slice has no scalar form
+        return jnp.zeros_like(matrix)
+    if columns > WIDEST_SUM_BY_PRODUCT:
         return running()
     return either(running, lambda: matrix @ np.tri(columns, k=-1, dtype=matrix.dtype))
 

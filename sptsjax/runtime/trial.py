@@ -1,23 +1,26 @@
 """Settling on a program. A kernel must first show, on this device, that it is right and fast."""
 
 import functools
+import logging
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from sptsjax.compiler.choice import wanted_form
+from sptsjax.compiler.forms import ArrayForm
 from sptsjax.core.types import Leaves
 from sptsjax.runtime import cache
 from sptsjax.runtime.program import Batch, Program
 from sptsjax.runtime.tasks import precision
 
-Settings = Callable[[], Leaves]
-
-STOPS = 1, 3, 8, 16
+OPENING = 16  # steps that are left out: before anything is learned, rounding often breaks a tie
+STOPS = 1, 3, 8, 16  # after those
 TOLERANCE = 1e-3
 AGREEING = 0.95  # of the lanes; rounding may tip a rare choice, and that run then goes its own way
 TIMINGS = 3
@@ -25,13 +28,21 @@ MARGIN = 1.5  # a narrower one would let noise decide, and two forms round diffe
 FASTER, SLOWER, WRONG = "is faster", "is slower", "gave other results than XLA in a trial"
 
 
-def first_that_works(programs: list[Program], settings: Settings, dtype: str) -> Program:
+class Conditions(NamedTuple):
+    """What a trial needs, if there is to be one."""
+
+    settings: Callable[[], Leaves]
+    dtype: str
+    turn: AbstractContextManager[object]  # whoever holds it has the devices to itself
+
+
+def first_that_works(programs: list[Program], conditions: Conditions) -> Program:
     """Compile the first program, or else the next. The last is the standard in a trial."""
     program, *others = programs
     try:
         verdict = FASTER
         if program.form.name == "kernel" and others:
-            trial = functools.partial(_trial, program, others[-1], settings, dtype)
+            trial = functools.partial(_trial, program, others[-1], conditions)
             verdict = cache.remembered((program.identity, "trial"), program.devices, trial)
         if verdict == FASTER or (verdict == SLOWER and wanted_form() == "kernel"):
             program.compile()
@@ -40,44 +51,47 @@ def first_that_works(programs: list[Program], settings: Settings, dtype: str) ->
         if not others:
             raise
         verdict = f"failed with {reason!r:.200}"
-    if verdict != SLOWER:
-        warnings.warn(
-            f"the {program.form.name} form of this round {verdict}, so the sweep takes the slower "
-            f"{others[0].form.name} form",
-            RuntimeWarning,
-            stacklevel=1,
-        )
-    return first_that_works(others, settings, dtype)
+    name, substitute = program.form.name, others[0].form.name
+    news = f"the {name} form of this round {verdict}, so the sweep takes the {substitute} form"
+    if verdict == SLOWER:
+        logging.getLogger("sptsjax").info(news)
+    else:
+        remedy = f"SPTSJAX_FORM={substitute} goes straight to it"
+        warnings.warn(f"{news}; {remedy}", RuntimeWarning, stacklevel=1)
+    return first_that_works(others, conditions)
 
 
-def _trial(kernel: Program, standard: Program, settings: Settings, dtype: str) -> str:
+def _trial(kernel: Program, standard: Program, conditions: Conditions) -> str:
     with ThreadPoolExecutor(1) as pool:  # compilers let go of the interpreter's lock
-        compiling = pool.submit(precision(dtype)(standard.compile))
+        compiling = pool.submit(precision(conditions.dtype)(standard.compile))
         kernel.compile()
     compiling.result()
-    return _verdict(kernel, standard, settings())
+    settings, state = standard.start(conditions.settings())
+    with conditions.turn:
+        opened, _ = standard.advance(Batch(settings, standard.keys(0, 0), state), 0, [OPENING])
+        return _verdict(kernel, standard, opened)
 
 
-def _verdict(kernel: Program, standard: Program, settings: Leaves) -> str:
-    stops = sorted({min(stop, kernel.most_steps) for stop in STOPS})[-kernel.stops_per_call :]
-    (ours, our_seconds), (theirs, their_seconds) = (
-        _play(program, settings, stops) for program in (kernel, standard)
-    )
+def _verdict(kernel: Program, standard: Program, opened: Batch) -> str:
+    assert isinstance(standard.form, ArrayForm)
+    state = kernel.place(kernel.form.pack(standard.form.carry_of(opened.state), kernel.block))
+    stops = sorted({OPENING + min(x, kernel.most_steps) for x in STOPS})[-kernel.stops_per_call :]
+    ours, our_seconds = _play(kernel, opened._replace(state=state), stops)
+    theirs, their_seconds = _play(standard, opened, stops)
     if np.logical_and.reduce(list(map(_agree, ours, theirs))).mean() < AGREEING:
         return WRONG
     return SLOWER if our_seconds > MARGIN * their_seconds else FASTER
 
 
-def _play(program: Program, settings: Leaves, stops: list[int]) -> tuple[Leaves, float]:
+def _play(program: Program, batch: Batch, stops: list[int]) -> tuple[Leaves, float]:
     """Each record and the kept state, as (values, runs, numbers), and the best time of a call."""
-    settings, state = program.start(settings)
-    batch, seconds = Batch(settings, program.keys(0, 0), state), []
+    seconds = []
     for _ in range(TIMINGS):
         began = time.perf_counter()
-        jax.block_until_ready(program.advance(batch, 0, stops[-1:]))
+        jax.block_until_ready(program.advance(batch, OPENING, stops[-1:]))
         seconds.append(time.perf_counter() - began)
     # In two calls, so that the state must survive the passage from one to the next.
-    middle, _ = program.advance(batch, 0, stops[:1])
+    middle, _ = program.advance(batch, OPENING, stops[:1])
     after, records = program.advance(middle, stops[0], stops)
     lanes = program.values, program.runs, -1
     outcome = [np.asarray(x)[: len(stops)].transpose(2, 3, 0, 1).reshape(lanes) for x in records]

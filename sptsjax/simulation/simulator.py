@@ -33,7 +33,7 @@ from sptsjax.runtime.source import (
     blank_states,
 )
 from sptsjax.runtime.tasks import Task, all_workers, by_runs, pieces, precision, usable_cores
-from sptsjax.runtime.trial import first_that_works
+from sptsjax.runtime.trial import Conditions, first_that_works
 from sptsjax.simulation import blocks
 from sptsjax.simulation.legs import BlockOfRuns
 from sptsjax.simulation.recurrence import SimulatedRun
@@ -180,7 +180,8 @@ class Simulator:
         with precision(self.options.dtype):
             with group.compiling:
                 stacked = functools.partial(self._stacked, group, task.configurations)
-                program = first_that_works(group.programs, stacked, self.options.dtype)
+                conditions = Conditions(stacked, self.options.dtype, self._turn)
+                program = first_that_works(group.programs, conditions)
                 group.programs = [program]
             settings, state = self._start(group, program, task.configurations)
             legs = map(leg, pieces(task.runs, program.runs))

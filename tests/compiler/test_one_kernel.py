@@ -139,5 +139,10 @@ def test_a_slower_kernel_runs_only_when_asked_for(sweep_as, monkeypatch, no_cach
     assert sweep_as("kernel", sx.Uniform(), NOISY).forms == ["scalar"]
 
 
+def test_a_tie_that_rounding_breaks_does_not_fail_the_trial(sweep_as):
+    equal_widths = sx.Environment(sx.Sphere(3, 3), [0.5, -0.4, 0.1])
+    assert sweep_as("kernel", sx.LinUCB(), equal_widths, runs=128).forms == ["kernel"]
+
+
 def test_float64_keeps_an_xla_form(sweep_as):
     assert sweep_as("kernel", sx.Uniform(), NOISY, dtype="float64").forms == ["scalar"]

@@ -55,6 +55,12 @@ def test_a_sweep_plays_the_runs_that_simulate_plays(policy, env):
     assert_mostly_equal(swept.error[:, -1:], error[:, None])
 
 
+@pytest.mark.parametrize("name", catalog.POLICIES)
+def test_one_feature_has_a_scalar_form(name):
+    env = sx.Environment(sx.Ball(2, 1), [0.5])
+    assert isinstance(forms_of(catalog.POLICIES[name](), env)[0], ScalarForm)
+
+
 @pytest.fixture(scope="module")
 def reference():
     return sx.sweep({"p": SEMI}, SMALL, runs=32, horizon=100, records=4)["p"]
