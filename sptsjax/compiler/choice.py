@@ -5,7 +5,7 @@ import os
 
 import jax
 
-from sptsjax.compiler.forms import ArrayForm, Form, ScalarForm
+from sptsjax.compiler.forms import ArrayForm, ColumnForm, Form, ScalarForm
 from sptsjax.compiler.graph import Unsupported
 from sptsjax.compiler.recurrence import Recurrence
 from sptsjax.compiler.scalars import ScalarStep
@@ -21,7 +21,7 @@ _log = logging.getLogger("sptsjax")
 
 def wanted_form() -> str:
     wanted = os.environ.get("SPTSJAX_FORM", "auto")
-    checks.choice("SPTSJAX_FORM", wanted, ["auto", "kernel", "scalar", "array"])
+    checks.choice("SPTSJAX_FORM", wanted, ["auto", "kernel", "scalar", "column", "array"])
     return wanted
 
 
@@ -29,7 +29,7 @@ def choose_forms(recurrence: Recurrence, device: Device) -> list[Form]:
     """The fastest first. Each stands in for the one before, and the last runs whatever JAX can."""
     wanted, forms = wanted_form(), list[Form]()
     try:
-        if wanted != "array":
+        if wanted not in ("column", "array"):
             step = ScalarStep(recurrence)
             is_small = len(step.nodes) <= LARGEST_SCALAR_ON_A_GPU
             if device.platform != "gpu" or is_small or wanted == "scalar":
@@ -38,6 +38,8 @@ def choose_forms(recurrence: Recurrence, device: Device) -> list[Form]:
                 forms.insert(0, _kernel_form(step, device))
     except Exception as reason:
         _log.info("Using the %s form, because of %r", forms[0].name if forms else "array", reason)
+    if wanted == "column":
+        forms.append(ColumnForm(recurrence))
     return [*forms, ArrayForm(recurrence)]
 
 

@@ -15,13 +15,15 @@ import numpy as np
 from jax import Array, lax
 from jax.interpreters import partial_eval
 
-from sptsjax.compiler.fusion import CPU_OPTIONS, Options
+from sptsjax.compiler import columns
+from sptsjax.compiler.fusion import COLUMN_OPTIONS, CPU_OPTIONS, Options
 from sptsjax.compiler.graph import Node, invariants
 from sptsjax.compiler.kernels import Block, Lanes, compute
 from sptsjax.compiler.launches import Arrays, Draws, Pairing, play_drawing_ahead
 from sptsjax.compiler.recurrence import Carry, Recurrence
 from sptsjax.compiler.scalars import ScalarStep
 from sptsjax.compiler.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
+from sptsjax.compiler.tables import Table, nodes_in
 from sptsjax.core import lapack
 from sptsjax.core.types import Leaves, PyTree
 
@@ -102,8 +104,13 @@ class ScalarForm(XlaForm):
         step = self.step
         inputs = {node: Lanes(BY_RUN, keys[None, :, i]) for i, node in enumerate(step.words)}
         for cells, array, swept in zip(step.settings, settings, self.recurrence.swept):
-            for at, node in np.ndenumerate(cells):
-                inputs[node] = Lanes(BY_VALUE if swept else SHARED, array[:, *at, None])
+            axes = BY_VALUE if swept else SHARED
+            if isinstance(cells, Table):
+                # Not a transposition, which would go wrong without layout assignment.
+                rows = jnp.concatenate([x.reshape(-1, 1, 1) for x in array], 1)
+                inputs[nodes_in(cells)[0]] = Lanes(axes, rows)
+            else:
+                inputs |= {x: Lanes(axes, array[:, *at, None]) for at, x in np.ndenumerate(cells)}
         fixed = invariants(step.next_state + step.recorded, [*step.state, step.t])
         given = dict(zip(fixed, compute(fixed, inputs, block)))
         pairing = self._pairing(block)
@@ -165,6 +172,9 @@ class ArrayForm(XlaForm):
             leaves[index] = np.asarray(x)
         return jax.tree.unflatten(tree, leaves)
 
+    def over_runs(self, lane: Callable[..., PyTree], keys: Array, state: Arrays) -> PyTree:
+        return jax.vmap(lane)(keys, state)
+
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
         shapes, tree = jax.tree.flatten(self.recurrence.carry)
 
@@ -176,7 +186,7 @@ class ArrayForm(XlaForm):
                 return function(settings, key, jax.tree.unflatten(tree, leaves), t)
 
             def over_runs(settings: Leaves, state: Arrays) -> PyTree:
-                return jax.vmap(lane, (None, 0, 0))(settings, keys, state)
+                return self.over_runs(functools.partial(lane, settings), keys, state)
 
             return self.recurrence.over_values(over_runs, settings, state)
 
@@ -185,9 +195,38 @@ class ArrayForm(XlaForm):
 
         def record(state: Arrays, t: Array) -> Arrays:
             records = jax.tree.leaves(over_lanes(self.recurrence.record, state, t))
-            return [jnp.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0) for x in records]
+            return list(map(self.by_number, records))
 
         return Stepper(functools.partial(_steps, play), record)
+
+    def by_number(self, record: Array) -> Array:
+        return jnp.moveaxis(record.reshape(*record.shape[:2], -1), -1, 0)
+
+
+class ColumnForm(ArrayForm):
+    """The step as it was written, with the runs as the last axis of every array.
+
+    Between calls its state is arranged as the array form's is.
+    """
+
+    name = "column"
+
+    def __init__(self, recurrence: Recurrence) -> None:
+        super().__init__(recurrence)
+        self.cpu_options = COLUMN_OPTIONS
+
+    def over_runs(self, lane: Callable[..., PyTree], keys: Array, state: Arrays) -> PyTree:
+        return columns.call(lane, keys.T, state)
+
+    def advance(
+        self, block: Block, settings: Arrays, keys: Array, state: Arrays, stops: Array, count: Array
+    ) -> tuple[Arrays, Arrays]:
+        state = [jnp.moveaxis(x, 1, -1) for x in state]
+        state, records = super().advance(block, settings, keys, state, stops, count)
+        return [jnp.moveaxis(x, -1, 1) for x in state], records
+
+    def by_number(self, record: Array) -> Array:
+        return jnp.moveaxis(record.reshape(len(record), -1, record.shape[-1]), 1, 0)
 
 
 def _needed_leaves(recurrence: Recurrence) -> list[int]:

@@ -33,6 +33,10 @@ CPU_OPTIONS: Options = {
     ),
     "xla_cpu_prefer_vector_width": 512,
 }
+COLUMN_OPTIONS: Options = CPU_OPTIONS | {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting,cse_barrier_expander",
+    "xla_backend_optimization_level": 2,
+}
 
 
 def check_options(options: Options) -> None:

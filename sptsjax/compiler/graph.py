@@ -13,6 +13,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 Cells = np.ndarray  # of dtype object: one Node for each entry of the array that it stands for
 
+# Elementwise, but XLA cannot compile them all inside a fusion, and Pallas has no rule for them.
+SPECIAL_FUNCTIONS = """
+    tan asin acos atan sinh cosh asinh acosh atanh cbrt exp2 lgamma digamma igamma igammac bessel_i0e
+    bessel_i1e population_count clz round round_to_even
+""".split()  # noqa: SIM905
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 COMMUTATIVE = {"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"}
 FOLDS: dict[str, Callable[..., Any]] = {
@@ -35,7 +40,7 @@ class Unsupported(Exception):
 class Node:
     """One scalar, or `rows` of them that the same operations make, as many random draws are.
 
-    `detail` is a constant's value, a loop's body, or the position of an item or a row.
+    `detail` is a constant's value, a loop's body, a lookup's offsets, or the position of an item or a row.
     """
 
     __slots__ = ("args", "detail", "dtype", "graph", "op", "order", "rows")
@@ -92,13 +97,15 @@ class Node:
 
 
 class Loop(NamedTuple):
-    """`length` times over, `variables` become `results`; `index` counts from 0.
+    """`length` times over, `variables` become `results`; `counter` counts from 0.
+
+    With no length, it goes on while its first variable is true in any lane.
 
     A loop node's arguments are the first values of the variables, then what the body reads from
     outside. Each final value is an "item" node on the loop.
     """
 
-    length: int
+    length: int | None
     counter: Node
     variables: tuple[Node, ...]
     results: tuple[Node, ...]
@@ -129,6 +136,7 @@ class Graph:
 
     def unpack(self, node: Node, shape: tuple[int, ...]) -> Cells:
         """The rows of `node`, as cells."""
+        self.admit(8 * node.rows)
         rows = (self._intern((node, i), "row", (node,), node.dtype, i) for i in range(node.rows))
         return np.fromiter(rows, object).reshape(shape)
 

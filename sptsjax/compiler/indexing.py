@@ -1,4 +1,4 @@
-"""Scalar rules for indexing. An index that differs between runs becomes a chain of selections."""
+"""Scalar rules for indexing. Outside a table, an index that varies is a chain of selections."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -8,10 +8,11 @@ import numpy as np
 from jax import lax
 
 from sptsjax.compiler.graph import Cells, Node, Unsupported, cell, each
+from sptsjax.compiler.tables import Table, Value
 from sptsjax.compiler.threefry import Key
 from sptsjax.core.types import Shape
 
-MOST_SELECTIONS = 4096
+MOST_SELECTIONS = 8192
 
 Entry = TypeVar("Entry", Node, Key)  # what one cell holds
 
@@ -22,10 +23,8 @@ def select(condition: Node, if_true: Entry, if_false: Entry) -> Entry:
     return condition.where(if_true, if_false)
 
 
-def dynamic_slice(operand: Cells, *starts: Cells, slice_sizes: Shape, **_: object) -> Cells:
-    for axis, (start, size) in enumerate(zip(starts, slice_sizes)):
-        operand = _window(operand, axis, start.item(), size)
-    return operand
+def dynamic_slice(operand: Value, *starts: Cells, slice_sizes: Shape, **_: object) -> Cells:
+    return _read(operand, {axis: start.item() for axis, start in enumerate(starts)}, slice_sizes)
 
 
 def dynamic_update_slice(operand: Cells, update: Cells, *starts: Cells, **_: object) -> Cells:
@@ -34,7 +33,7 @@ def dynamic_update_slice(operand: Cells, update: Cells, *starts: Cells, **_: obj
 
 
 def gather(
-    operand: Cells,
+    operand: Value,
     indices: Cells,
     dimension_numbers: lax.GatherDimensionNumbers,
     slice_sizes: Shape,
@@ -42,24 +41,23 @@ def gather(
     fill_value: float,
     **_: object,
 ) -> Cells:
-    # Each lookup selects among the whole table. Resampling 1,000 rows takes minutes to compile.
+    # In cells, each lookup selects among them all.
     lookups = sum(not index.is_constant for index in indices[..., :1].flat)
-    if lookups > 1 and lookups * operand.size > MOST_SELECTIONS:
-        raise Unsupported(f"lookups in a table of {operand.size:,} numbers")
+    if not isinstance(operand, Table) and lookups > 1 and lookups * operand.size > MOST_SELECTIONS:
+        raise Unsupported(f"lookups among {operand.size:,} numbers that differ between runs")
     numbers, batch_shape = dimension_numbers, indices.shape[:-1]
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     windows = []
     for position in np.ndindex(batch_shape):
-        window = operand
+        starts = dict(zip(numbers.start_index_map, indices[position]))
         for axis, source in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims):
-            window = window.take([position[source]], axis)
-        for axis, start in zip(numbers.start_index_map, indices[position]):
-            window = _window(window, axis, start, slice_sizes[axis])
-            if mode == lax.GatherScatterMode.FILL_OR_DROP:
-                last = operand.shape[axis] - slice_sizes[axis]
-                inside = start.apply("ge", 0).apply("and", start.apply("le", last))
-                window = each(select, cell(inside), window, cell(window.flat[0].like(fill_value)))
-        windows.append(window[tuple(map(slice, slice_sizes))].squeeze(dropped))
+            starts[axis] = indices.flat[0].graph.constant(position[source], np.int32)
+        window = _read(operand, starts, slice_sizes)
+        for axis, start in starts.items() if mode == lax.GatherScatterMode.FILL_OR_DROP else ():
+            last = min(operand.shape[axis] - slice_sizes[axis], np.iinfo(start.dtype).max)
+            inside = start.apply("ge", 0).apply("and", start.apply("le", last))
+            window = each(select, cell(inside), window, cell(window.flat[0].like(fill_value)))
+        windows.append(window.squeeze(dropped))
     result = np.stack(windows).reshape(batch_shape + windows[0].shape)
     return np.moveaxis(result, range(len(batch_shape), result.ndim), numbers.offset_dims)
 
@@ -103,6 +101,15 @@ def _places(start: Node, last: int, clamp: bool) -> Iterator[tuple[int, Node]]:
             yield offset, condition
 
 
+def _read(operand: Value, starts: dict[int, Node], sizes: Shape) -> Cells:
+    if isinstance(operand, Table):
+        return operand.window(starts, sizes)
+    for axis in sorted(starts, key=lambda axis: not starts[axis].is_constant):
+        operand = _window(operand, axis, starts[axis], sizes[axis])
+    index: Any = (*map(slice, sizes), ...)
+    return operand[index]
+
+
 def _window(operand: Cells, axis: int, start: Node, size: int) -> Cells:
     """`size` entries along `axis` from `start`, which is clamped as XLA clamps it."""
     result = None
@@ -133,4 +140,7 @@ RULES: dict[str, Any] = {
     "gather": gather,
     "scatter": _scatter(lambda old, new: new),
     "scatter-add": _scatter(lambda old, new: old + new),
+    "scatter-mul": _scatter(lambda old, new: old * new),
+    "scatter-min": _scatter(lambda old, new: old.apply("min", new)),
+    "scatter-max": _scatter(lambda old, new: old.apply("max", new)),
 }

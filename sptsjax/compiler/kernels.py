@@ -4,6 +4,7 @@ A node that does not vary along an axis has length 1 there. So contexts and nois
 for each run, whatever the number of swept values.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,14 +12,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sptsjax.compiler.fusion import fuse
-from sptsjax.compiler.graph import Loop, Node
+from sptsjax.compiler.graph import SPECIAL_FUNCTIONS, Loop, Node
 from sptsjax.compiler.schedule import BY_RUN, BY_VALUE, CPU_LIMITS, NO_LIMITS, SHARED, schedule
+from sptsjax.compiler.tables import Lookup
 
 RENAMED = {
     "and": lax.bitwise_and,
     "or": lax.bitwise_or,
     "xor": lax.bitwise_xor,
     "not": lax.bitwise_not,
+    "round_to_even": functools.partial(lax.round, rounding_method=lax.RoundingMethod.TO_NEAREST_EVEN),
 }
 
 
@@ -53,6 +56,8 @@ def compute(outputs: Sequence[Node], given: dict[Node, Lanes], block: Block) -> 
     for axes, nodes, results in schedule(outputs, {n: x.axes for n, x in given.items()}, limits):
         if (first := nodes[0]).op == "loop":
             finals[first] = _loop(first, read, axes, block)
+        elif first.op == "take":
+            known[first] = Lanes(axes, _take(first.detail, *map(read, first.args), block=block))
         elif first.op == "item":
             known[first] = Lanes(axes, finals[first.args[0]][first.detail])
         else:
@@ -81,7 +86,10 @@ def _kernel(
             values[node] = operate(node, [values[arg] for arg in node.args], shape)
         return [values[node] for node in results]
 
-    return fuse(body, [known[node].array for node in operands], shape, [r.dtype for r in results])
+    arrays = [known[node].array for node in operands]
+    if nodes[0].op in SPECIAL_FUNCTIONS:
+        return body(*arrays)
+    return fuse(body, arrays, shape, [r.dtype for r in results])
 
 
 def operate(node: Node, operands: list[Array], shape: tuple[int, ...]) -> Array:
@@ -108,4 +116,16 @@ def _loop(node: Node, read: Callable[[Node], Lanes], axes: int, block: Block) ->
         return [block.widen(lanes, axes) for lanes in compute(loop.results, given, block)]
 
     arrays = [block.widen(read(arg), axes) for arg in first]
+    if loop.length is None:
+        return lax.while_loop(lambda now: now[0].any(), lambda now: body(jnp.int32(0), now), arrays)
     return lax.fori_loop(jnp.int32(0), jnp.int32(loop.length), body, arrays)
+
+
+def _take(lookup: Lookup, first: Lanes, table: Lanes | None = None, *, block: Block) -> Array:
+    """Only flat arrays are indexed: without layout assignment, a transposition would go wrong."""
+    shape = len(lookup.offsets), *block.shape(first.axes | (table.axes if table else SHARED))
+    index = jnp.broadcast_to(first.array + lookup.offsets.astype("int32")[:, None, None], shape)
+    if table and table.axes & BY_VALUE:
+        index = index * block.values + lax.broadcasted_iota("int32", shape, 1)
+    entries = table.array.ravel() if table else jnp.asarray(lookup.constant)
+    return entries.at[index.ravel()].get(mode="promise_in_bounds").reshape(shape)

@@ -7,8 +7,21 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
-from sptsjax.compiler.graph import Cells, Graph, Loop, Node, Unsupported, cell, each, invariants
+from sptsjax.compiler.decompositions import DECOMPOSITIONS, decomposed
+from sptsjax.compiler.graph import (
+    Cells,
+    Graph,
+    Loop,
+    Node,
+    Unsupported,
+    cell,
+    each,
+    invariants,
+)
+from sptsjax.compiler.indexing import select
 from sptsjax.compiler.rules import RULES
+from sptsjax.compiler.threefry import Key
+from sptsjax.compiler.tables import LARGEST_IN_CELLS, Table, Value, cells_of, nodes_in
 from sptsjax.core import lapack
 from sptsjax.core.types import PyTree
 
@@ -27,7 +40,7 @@ def rewrite(graph: Graph, function: Callable[..., Any], *arguments: PyTree) -> P
     shapes = jax.tree.map(lambda c: jax.ShapeDtypeStruct(c.shape, _dtype(c)), arguments)
     traced, result = jax.make_jaxpr(function, return_shape=True)(*shapes)
     outputs = _evaluate(graph, traced, jax.tree.leaves(arguments))
-    return jax.tree.unflatten(jax.tree.structure(result), outputs)
+    return jax.tree.unflatten(jax.tree.structure(result), map(cells_of, outputs))
 
 
 def variables(graph: Graph, like: jax.Array | np.ndarray | jax.ShapeDtypeStruct) -> Cells:
@@ -36,12 +49,26 @@ def variables(graph: Graph, like: jax.Array | np.ndarray | jax.ShapeDtypeStruct)
     return each(lambda _: graph.variable(_plain(like.dtype)), np.empty(like.shape))
 
 
+def settings(graph: Graph, like: jax.ShapeDtypeStruct) -> Value:
+    """`variables`, for an input that no step changes."""
+    if like.size > LARGEST_IN_CELLS:
+        return Table.variable(graph, like.shape, _plain(like.dtype))
+    return variables(graph, like)
+
+
 def nodes_of(tree: PyTree) -> list[Node]:
-    return [node for cells in jax.tree.leaves(tree) for node in cells.flat]
+    return [node for value in jax.tree.leaves(tree) for node in nodes_in(value)]
 
 
-def _dtype(cells: Cells) -> Any:
-    return cells.flat[0].dtype if cells.size else np.float32
+def _dtype(value: Value) -> Any:
+    if isinstance(value, Table):
+        return value.dtype
+    return value.flat[0].dtype if value.size else np.float32
+
+
+def _constant(graph: Graph, value: Any, like: jax.core.ShapedArray) -> Value:
+    table = Table(graph, like.shape, _plain(like.dtype), np.asarray(value, like.dtype))
+    return table if like.size > LARGEST_IN_CELLS else table.cells
 
 
 def _type_of(atom: Literal | Var) -> jax.core.ShapedArray:
@@ -54,26 +81,25 @@ def _plain(dtype: object) -> np.dtype:
     return dtype
 
 
-def _evaluate(graph: Graph, closed: ClosedJaxpr, arguments: Sequence[Cells]) -> list[Cells]:
+def _evaluate(graph: Graph, closed: ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
     jaxpr = closed.jaxpr
     if jaxpr.effects:
         raise Unsupported("a side effect")
     values = dict(zip(jaxpr.invars, arguments))
     for variable, constant in zip(jaxpr.constvars, closed.consts):
-        values[variable] = graph.constants(constant, _plain(_type_of(variable).dtype))
+        values[variable] = _constant(graph, constant, _type_of(variable))
 
-    def read(atom: Literal | Var) -> Cells:
-        if isinstance(atom, Literal):
-            return graph.constants(atom.val, _plain(_type_of(atom).dtype))
-        return values[atom]
+    def read(atom: Literal | Var) -> Value:
+        is_literal = isinstance(atom, Literal)
+        return _constant(graph, atom.val, _type_of(atom)) if is_literal else values[atom]
 
-    for equation in _needed(jaxpr):
+    for equation in needed_equations(jaxpr):
         results = _apply(graph, equation, [read(atom) for atom in equation.invars])
         values.update(zip(equation.outvars, results))
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
+def needed_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
     """The equations that the outputs depend on."""
     wanted, equations = set(map(id, jaxpr.outvars)), []
     for equation in reversed(jaxpr.eqns):
@@ -83,12 +109,14 @@ def _needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
     return equations[::-1]
 
 
-def _apply(graph: Graph, equation: JaxprEqn, operands: list[Cells]) -> list[Cells]:
+def _apply(graph: Graph, equation: JaxprEqn, operands: list[Value]) -> Sequence[Value]:
     name, params = equation.primitive.name, equation.params
     if equation.primitive is lapack.one_at_a_time:
         name, params = params["routine"].primitive.name, dict(params["routine"].params)
     if name in CALLS:
         return _evaluate(graph, params[CALLS[name]], operands)
+    if name in DECOMPOSITIONS:
+        return _evaluate(graph, decomposed(equation), operands)
     if name in CONTROL_FLOW:
         return CONTROL_FLOW[name](graph, equation, operands)
     if name not in RULES:
@@ -96,76 +124,114 @@ def _apply(graph: Graph, equation: JaxprEqn, operands: list[Cells]) -> list[Cell
     aval = _type_of(equation.outvars[0])
     if not jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
         _plain(aval.dtype)
-    if any(operand.size == 0 for operand in operands) and name not in ("concatenate", "pad"):
+    if any(0 in operand.shape for operand in operands) and name not in ("concatenate", "pad"):
         raise Unsupported("an empty array")
+    if name == "convert_element_type" and _dtype(operands[0]) == aval.dtype:
+        return operands
+    whole = int(name in ("gather", "dynamic_slice"))  # these read a table as it is
     context = {"graph": graph, "dtype": aval.dtype, "out_shape": aval.shape}
-    result = RULES[name](*operands, **(params | context))
+    result = RULES[name](*operands[:whole], *map(cells_of, operands[whole:]), **(params | context))
     return result if isinstance(result, list) else [result]
 
 
-def _cond(graph: Graph, equation: JaxprEqn, operands: list[Cells]) -> list[Cells]:
+def _cond(graph: Graph, equation: JaxprEqn, operands: list[Any]) -> list[Value]:
     """Runs take different branches, so compute every branch and select."""
     index, *rest = operands
     if index.item().is_constant:
         return _evaluate(graph, equation.params["branches"][int(index.item().detail)], rest)
     branches = [_evaluate(graph, branch, rest) for branch in equation.params["branches"]]
-    return [RULES["select_n"](index, *cases) for cases in zip(*branches)]
+    return [RULES["select_n"](index, *map(cells_of, cases)) for cases in zip(*branches)]
 
 
-def _linear_solve(graph: Graph, equation: JaxprEqn, operands: list[Cells]) -> list[Cells]:
+def _linear_solve(graph: Graph, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
     counts = equation.params["const_lengths"]
     first = counts.matvec + counts.vecmat
     arguments = operands[first : first + counts.solve] + operands[sum(counts) :]
     return _evaluate(graph, equation.params["jaxprs"].solve, arguments)
 
 
-def _scan(graph: Graph, equation: JaxprEqn, operands: list[Cells]) -> list[Cells]:
-    """Keep a long scan over a counter as a loop. Write out any other."""
-    body, length = equation.params["jaxpr"], equation.params["length"]
+def parts_of_scan(equation: JaxprEqn, operands: list[Any]) -> tuple[list[Any], ...]:
+    """Its constants, its first carry, and what it scans over."""
+    body = equation.params["jaxpr"]
     # Inputs and outputs that are scanned over have one more axis outside the body than inside.
-    scanned = sum(x.ndim > aval.ndim for x, aval in zip(operands, body.in_avals))
+    scanned = sum(_type_of(x).ndim > y.ndim for x, y in zip(equation.invars, body.in_avals))
     carried = sum(_type_of(x).ndim == y.ndim for x, y in zip(equation.outvars, body.out_avals))
     end = len(operands) - scanned
-    fixed, carry, xs = operands[: end - carried], operands[end - carried : end], operands[end:]
+    return operands[: end - carried], operands[end - carried : end], operands[end:]
+
+
+def _scan(graph: Graph, equation: JaxprEqn, operands: list[Value]) -> list[Cells]:
+    """Keep a long scan over a counter as a loop. Write out any other."""
+    body, length = equation.params["jaxpr"], equation.params["length"]
+    fixed, carry, xs = parts_of_scan(equation, operands)
+    carried, carry, xs = len(carry), list(map(cells_of, carry)), list(map(cells_of, xs))
 
     steps = range(length)[:: -1 if equation.params["reverse"] else 1]
     counts = all(x.ndim == 1 and all(map(Node.equals, x, steps)) for x in xs if _is_numeric(x))
     simple = all(map(_is_numeric, carry + xs)) and carried == len(body.out_avals)
     if length > 2 and counts and simple and not equation.params["reverse"]:
-        return _loop(graph, body, length, fixed, carry, xs)
+
+        def turn(counter: Node, now: list[Cells]) -> list[Cells]:
+            return _in_cells(graph, body, fixed + now + [cell(counter.astype(_dtype(x))) for x in xs])
+
+        return _loop(graph, length, carry, turn)
     if length == 0:
         raise Unsupported("an empty scan")
     graph.admit(8 * length)
     ys = {}
     for step in steps:
-        results = _evaluate(graph, body, fixed + carry + [x[step, ...] for x in xs])
+        results = _in_cells(graph, body, fixed + carry + [x[step, ...] for x in xs])
         carry, ys[step] = results[:carried], results[carried:]
     return carry + [np.stack(y) for y in zip(*(ys[step] for step in range(length)))]
 
 
+def _while(graph: Graph, equation: JaxprEqn, operands: list[Value]) -> list[Cells]:
+    """It goes on while any run does, and a run that has stopped keeps its values."""
+    params = equation.params
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+
+    def with_verdict(carry: list[Cells]) -> list[Cells]:
+        (goes_on,) = _in_cells(graph, params["cond_jaxpr"], operands[:first] + carry)
+        return [RULES["reduce_or"](goes_on, range(goes_on.ndim)), goes_on, *carry]
+
+    def turn(counter: Node, now: list[Cells]) -> list[Cells]:
+        _, goes_on, *carry = now  # under `vmap`, it has an entry for each of the batch
+        after = _in_cells(graph, params["body_jaxpr"], operands[first:second] + carry)
+        return with_verdict([each(select, goes_on.T, x.T, y.T).T for x, y in zip(after, carry)])
+
+    return _loop(graph, None, with_verdict(list(map(cells_of, operands[second:]))), turn)[2:]
+
+
 def _loop(
     graph: Graph,
-    body: ClosedJaxpr,
-    length: int,
-    fixed: list[Cells],
+    length: int | None,
     carry: list[Cells],
-    xs: list[Cells],
+    turn: Callable[[Node, list[Cells]], list[Cells]],
 ) -> list[Cells]:
+    def each_word(function: Callable[[Node], Node], cells: Cells) -> Cells:
+        return each(lambda x: Key(*map(function, x)) if isinstance(x, Key) else function(x), cells)
+
+    def words(arrays: list[Cells]) -> tuple[Node, ...]:
+        return tuple(jax.tree.leaves(nodes_of(arrays)))
+
     counter = graph.variable(np.int32)
-    inner = [each(lambda node: graph.variable(node.dtype), cells) for cells in carry]
-    outputs = _evaluate(graph, body, fixed + inner + [cell(counter.astype(_dtype(x))) for x in xs])
-    loop = Loop(length, counter, tuple(nodes_of(inner)), tuple(nodes_of(outputs)))
+    inner = [each_word(lambda node: graph.variable(node.dtype), cells) for cells in carry]
+    loop = Loop(length, counter, words(inner), words(turn(counter, inner)))
     outside = invariants(loop.results, (counter, *loop.variables))
-    node = Node(graph, "loop", (*nodes_of(carry), *outside), None, loop)
+    node = Node(graph, "loop", (*words(carry), *outside), None, loop)
     items = {
         variable: Node(graph, "item", (node,), variable.dtype, position)
         for position, variable in enumerate(loop.variables)
     }
-    return [each(items.get, cells) for cells in inner]
+    return [each_word(items.__getitem__, cells) for cells in inner]
+
+
+def _in_cells(graph: Graph, closed: ClosedJaxpr, arguments: Sequence[Value]) -> list[Cells]:
+    return list(map(cells_of, _evaluate(graph, closed, arguments)))
 
 
 def _is_numeric(cells: Cells) -> bool:
     return all(isinstance(entry, Node) for entry in cells.flat)
 
 
-CONTROL_FLOW = {"cond": _cond, "scan": _scan, "custom_linear_solve": _linear_solve}
+CONTROL_FLOW: dict[str, Callable[..., Sequence[Value]]] = {"cond": _cond, "scan": _scan, "while": _while, "custom_linear_solve": _linear_solve}

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax import lax
 
-from sptsjax.compiler import indexing, linalg, threefry
-from sptsjax.compiler.graph import Cells, Graph, Node, Unsupported, each
+from sptsjax.compiler import indexing, linalg, sorting, threefry
+from sptsjax.compiler.graph import SPECIAL_FUNCTIONS, Cells, Graph, Node, Unsupported, each
 from sptsjax.core.operations import SCALARS
 from sptsjax.core.types import Shape
 
@@ -102,6 +103,10 @@ def _power(base: Node, exponent: Node) -> Node:
     return base.apply("pow", exponent)
 
 
+def _round(node: Node, method: lax.RoundingMethod) -> Node:
+    return node.graph.apply("round_to_even" if method else "round", node)
+
+
 def _bitcast(cells: Cells, graph: Graph, dtype: np.dtype, out_shape: Shape, **_: object) -> Cells:
     if cells.shape != out_shape:
         raise Unsupported("a bitcast between widths")
@@ -159,12 +164,13 @@ def _identity(cells: Cells, **_: object) -> Cells:
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    **{op: _elementwise(op) for op in ELEMENTWISE},
+    **{op: _elementwise(op) for op in ELEMENTWISE + SPECIAL_FUNCTIONS},
     **{f"reduce_{name}": _reduce(op) for name, op in REDUCTIONS.items()},
     **{f"cum{name}": _accumulate(REDUCTIONS[name]) for name in ("sum", "prod", "max", "min")},
     **dict.fromkeys(["copy", "copy_p", "stop_gradient", "random_clone"], _identity),
     **indexing.RULES,
     **linalg.RULES,
+    **sorting.RULES,
     **threefry.RULES,
     "optimization_barrier": lambda *operands, **_: list(operands),
     "add_any": _elementwise("add"),
@@ -174,6 +180,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "clamp": lambda low, x, high, **_: each(
         lambda a, node, b: node.apply("max", a).apply("min", b), low, x, high
     ),
+    "round": lambda x, rounding_method, **_: each(lambda n: _round(n, rounding_method), x),
     "square": lambda x, **_: each(lambda node: node * node, x),
     "one_minus_square": lambda x, **_: each(lambda n: (n + 1) * (n.like(1) - n), x),
     "integer_pow": lambda x, y, **_: each(lambda node: _integer_power(node, y), x),

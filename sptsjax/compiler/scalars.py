@@ -5,7 +5,7 @@ import numpy as np
 
 from sptsjax.compiler.graph import Graph, Node, Unsupported, ancestors, cell
 from sptsjax.compiler.recurrence import Carry, Recurrence
-from sptsjax.compiler.rewrite import nodes_of, rewrite, variables
+from sptsjax.compiler.rewrite import nodes_of, rewrite, settings, variables
 from sptsjax.core.types import Leaves
 
 SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
@@ -22,7 +22,7 @@ class ScalarStep:
     def __init__(self, recurrence: Recurrence) -> None:
         graph = Graph(3 * SCALAR_LIMIT)  # much of what is built is never needed
         self.recurrence = recurrence
-        self.settings = [variables(graph, leaf) for leaf in recurrence.settings]
+        self.settings = [settings(graph, leaf) for leaf in recurrence.settings]
         self.words = variables(graph, np.zeros(2, np.uint32))
         self.t = graph.variable(np.int32)
         carry = jax.tree.map(lambda like: variables(graph, like), recurrence.carry)
@@ -40,7 +40,8 @@ class ScalarStep:
 
         successor = dict(zip(nodes_of(carry), nodes_of(after)))
         needed: set[Node] = set()
-        pending = self.recorded + nodes_of(self._kept)
+        self._settled = {x: y.detail for x, y in successor.items() if y.is_constant}
+        pending = self.recorded + [x for x in nodes_of(self._kept) if x not in self._settled]
         while pending:
             found = ancestors(pending, needed)
             needed.update(found)
@@ -61,7 +62,9 @@ class ScalarStep:
 
     def kept_of(self, state: Leaves) -> list[np.ndarray]:
         """The leaves of the carry that are kept, from an array for each node of `state`."""
-        arrays, lanes = dict(zip(self.state, state)), state[0].shape
+        lanes = state[0].shape
+        arrays = {node: np.broadcast_to(value, lanes) for node, value in self._settled.items()}
+        arrays.update(zip(self.state, state))
         stacks = (np.reshape([arrays[x] for x in c.flat], (c.size, *lanes)) for c in self._kept)
         return [np.moveaxis(x, 0, -1).reshape(lanes + c.shape) for x, c in zip(stacks, self._kept)]
 

@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from sptsjax.compiler.graph import Node, ancestors
+from sptsjax.compiler.graph import SPECIAL_FUNCTIONS, Node, ancestors
 
 # Which axes of a block a node varies along, as bits.
 SHARED, BY_VALUE, BY_RUN, BY_LANE = range(4)
+ALONE = "loop", "item", "take", *SPECIAL_FUNCTIONS
 
 
 class Limits(NamedTuple):
@@ -36,7 +37,7 @@ class Kernel(NamedTuple):
 class Place(NamedTuple):
     """Nodes with the same place can share a kernel."""
 
-    stage: int  # how many loops come before
+    stage: int  # how many of the nodes that stand alone come before
     axes: int
     step: int  # how many changes of kind come before, on these axes
     kind: tuple[int, bool]
@@ -46,7 +47,7 @@ class Place(NamedTuple):
 def schedule(outputs: Collection[Node], given: dict[Node, int], limits: Limits) -> list[Kernel]:
     """Kernels that compute `outputs` from the nodes `given`, whose axes are known.
 
-    A loop, and each of its final values, is a kernel of its own.
+    A node that stands `ALONE`, such as a loop and each of its final values, is a kernel of its own.
     """
     # Which output comes first decides how many values must pass from one kernel to the next.
     options = (_schedule(list(outputs)[::way], given, limits) for way in (1, -1))
@@ -64,7 +65,7 @@ def _schedule(outputs: list[Node], given: dict[Node, int], limits: Limits) -> li
 
     def order(node: Node) -> tuple[int, ...]:
         stage, axes, step, kind, only_bits = places[node]
-        if node.op in ("loop", "item"):
+        if node.op in ALONE:
             return stage, -1, node.order
         # A logarithm can halve the vector width of its loop, so random bits get their own.
         return stage, axes, step, not only_bits, *kind
@@ -79,7 +80,7 @@ def _schedule(outputs: list[Node], given: dict[Node, int], limits: Limits) -> li
 
 def _place(node: Node, operands: list[Place]) -> Place:
     axes = functools.reduce(operator.or_, (place.axes for place in operands), SHARED)
-    stage = max((place.stage for place in operands), default=0) + (node.op in ("loop", "item"))
+    stage = max((place.stage for place in operands), default=0) + (node.op in ALONE)
     steps = (
         place.step + (place.kind != _kind(node))
         for place in operands

@@ -16,7 +16,8 @@ from jax.experimental.pallas import mosaic_gpu
 from jax.typing import ArrayLike, DTypeLike
 from jaxlib.mlir.dialects import math
 
-from sptsjax.compiler.graph import Loop, Node, Unsupported, ancestors
+from sptsjax.compiler.decompositions import erf_inv
+from sptsjax.compiler.graph import SPECIAL_FUNCTIONS, Loop, Node, Unsupported, ancestors
 from sptsjax.compiler.kernels import operate
 
 THREADS = 128  # in a block: Mosaic GPU's unit, a warpgroup
@@ -36,11 +37,6 @@ FROM_LIBRARY: dict[str, Callable[..., Any]] = {
     "erfc": math.erfc,
     "pow": math.powf,
 }
-# From Giles (2012), "Approximating the erfinv function", as XLA computes it.
-ERF_INV_CENTRE = (2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
-                  -0.00125372503, -0.00417768164, 0.246640727, 1.50140941)  # fmt: skip
-ERF_INV_TAILS = (-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
-                 -0.0076224613, 0.00943887047, 1.00167406, 2.83297682)  # fmt: skip
 
 
 class Threads:
@@ -120,7 +116,7 @@ class Threads:
             now = dict(zip(loop.variables, values)) | {loop.counter: self.full(index, np.int32)}
             return self.evaluate(loop.results, outside | now | in_loop(node, index))
 
-        return lax.fori_loop(np.int32(0), np.int32(loop.length), body, operands[:carried])
+        return lax.fori_loop(np.int32(0), np.int32(loop.length or 0), body, operands[:carried])
 
     def _operate(self, node: Node, *operands: Array) -> Array:
         is_float = node.args[0].dtype.kind == "f"
@@ -144,6 +140,9 @@ class Threads:
 
 def check_support(nodes: Iterable[Node]) -> None:
     for node in nodes:
+        is_open_ended = node.op == "loop" and node.detail.length is None
+        if node.op in ("take", *SPECIAL_FUNCTIONS) or is_open_ended:
+            raise Unsupported(f"the operation {node.op} in a kernel")
         if node.op != "loop" and node.dtype not in DTYPES:
             raise Unsupported(f"values of type {node.dtype} in a kernel")
         if node.op == "rem" and node.dtype.kind == "f":
@@ -189,20 +188,6 @@ def _part(ref: Ref, first: Index, rows: int, lane: Index) -> Ref:
     return ref.at[pallas.ds(first, rows), pallas.ds(lane, THREADS)]
 
 
-def _erf_inv(x: Array) -> Array:
-    def polynomial(coefficients: Sequence[float], at: Array) -> Array:
-        total = at * coefficients[0] + coefficients[1]
-        for coefficient in coefficients[2:]:
-            total = total * at + coefficient
-        return total
-
-    w = -lax.log((1 - x) * (1 + x))
-    tails = polynomial(ERF_INV_TAILS, w * lax.rsqrt(w) - 3)
-    return x * jnp.where(
-        w < 5, polynomial(ERF_INV_CENTRE, w - 2.5), jnp.where(w < np.inf, tails, w)
-    )
-
-
 def _next_after(x: Array, towards: Array) -> Array:
     grows = (towards > x) == (x > 0)
     moved = from_word(jnp.where(grows, to_word(x) + 1, to_word(x) - 1), x.dtype)
@@ -224,7 +209,7 @@ def _shift(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array]
 
 
 FOR_FLOATS: dict[str, Callable[..., Array]] = {
-    "erf_inv": _erf_inv,
+    "erf_inv": erf_inv,
     "nextafter": _next_after,
     "is_finite": lambda x: abs(x) < np.inf,
     "logistic": lambda x: 1 / (1 + lax.exp(-x)),

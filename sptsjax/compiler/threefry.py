@@ -45,14 +45,10 @@ def bits(
         raise Unsupported("several streams of random bits from one key")
 
     def join(words: Key) -> Node:
-        if bit_width < 64:
-            return (words.high ^ words.low).astype(f"uint{bit_width}")
-        high, low = (word.astype(np.uint64) for word in words)
-        return (high << 32) | low
+        return threefry.joined(*words, bit_width)
 
     graph, count = keys.flat[0].high.graph, int(np.prod(shape))
     if keys.size == 1 and count >= FEWEST_ROWS:
-        graph.admit(8 * count)
         together = join(encrypt(keys.flat[0], graph.row_numbers(count)))
         return graph.unpack(together, keys.shape + tuple(shape))
     return each(join, split(keys, shape))

@@ -1,5 +1,6 @@
 """Plain operations whose fast form depends on the back end, so that no formula has to know it."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,9 +10,10 @@ from jax import Array, lax
 
 from sptsjax.core import lapack
 
-# The platform for which the scalar rewrite picks a branch of `lax.platform_dependent`.
-SCALARS = "sptsjax_scalars"
+# The platforms for which two of the compiler's forms pick a branch of `lax.platform_dependent`.
+SCALARS, COLUMNS = "sptsjax_scalars", "sptsjax_columns"
 BLAS_COLUMNS = 8
+PANEL = 8  # rows or columns of a triangle that the column form takes at once
 WIDEST_SUM_BY_PRODUCT = 128  # up to here, BLAS does d^3 steps sooner than XLA does d^2
 
 Result = TypeVar("Result")
@@ -26,13 +28,18 @@ def cholesky(matrix: Array) -> Array:
 @lapack.guarded
 def solve_unit_lower(L: Array, rows: Array, transposed: bool = False) -> Array:
     """L^-1 b, or L^-T b, for each row b. L is lower triangular, and its diagonal is taken as 1."""
+
+    def solve(spare: int) -> Array:
+        columns = jnp.pad(rows, [(0, spare), (0, 0)]).T
+        solved = lax.linalg.triangular_solve(
+            L, columns, left_side=True, lower=True, transpose_a=transposed, unit_diagonal=True
+        )
+        return solved.T[: len(rows)]
+
+    if len(rows) == 1 or len(rows) % BLAS_COLUMNS == 0:
+        return solve(0)
     # BLAS solves a last, short group of rows by other code, whose rounding would split ties.
-    spare = -len(rows) % BLAS_COLUMNS if len(rows) > 1 else 0
-    columns = jnp.pad(rows, [(0, spare), (0, 0)]).T
-    solved = lax.linalg.triangular_solve(
-        L, columns, left_side=True, lower=True, transpose_a=transposed, unit_diagonal=True
-    )
-    return solved.T[: len(rows)]
+    return either(lambda: solve(0), lambda: solve(-len(rows) % BLAS_COLUMNS), lambda: solve(0))
 
 
 def weighted_sums(rows: Array, weights: Array, moments: Array) -> tuple[Array, Array]:
@@ -48,9 +55,14 @@ def row_products(rows: Array, vector: Array) -> Array:
     return (lax.optimization_barrier(rows) * vector).sum(1)  # XLA is slower if it fuses more
 
 
-def either(in_scalars: Callable[[], Result], in_arrays: Callable[[], Result]) -> Result:
-    """Of two ways to the same result, the one that suits the form in which it is computed."""
-    return lax.platform_dependent(default=in_arrays, **{SCALARS: in_scalars})
+def either(
+    in_scalars: Callable[[], Result],
+    in_arrays: Callable[[], Result],
+    in_columns: Callable[[], Result] | None = None,
+) -> Result:
+    """Of some ways to the same result, the one that suits the form in which it is computed."""
+    ways = {SCALARS: in_scalars} | ({COLUMNS: in_columns} if in_columns else {})
+    return lax.platform_dependent(default=in_arrays, **ways)
 
 
 def lower_product(left: Array, right: Array) -> Array:
@@ -60,7 +72,15 @@ def lower_product(left: Array, right: Array) -> Array:
         i, k, j = jnp.indices((len(left),) * 3, sparse=True)
         return jnp.where((i > k) & (k > j), left[:, :, None] * right, 0).sum(1)
 
-    return either(leaving_out_zeros, lambda: left @ right)
+    def in_panels() -> Array:
+        rows = []
+        for start in range(0, len(left), PANEL):
+            stop = min(start + PANEL, len(left))
+            product = left[start:stop, :stop] @ right[:stop, :stop]
+            rows.append(jnp.pad(product, [(0, 0), (0, len(left) - stop)]))
+        return jnp.vstack(rows)
+
+    return either(leaving_out_zeros, lambda: left @ right, in_panels)
 
 
 def sums_to_the_right(matrix: Array) -> Array:
@@ -73,7 +93,7 @@ def sums_to_the_right(matrix: Array) -> Array:
         return jnp.zeros_like(matrix)
     if columns > WIDEST_SUM_BY_PRODUCT:
         return running()
-    return either(running, lambda: matrix @ np.tri(columns, k=-1, dtype=matrix.dtype))
+    return either(running, lambda: matrix @ np.tri(columns, k=-1, dtype=matrix.dtype), running)
 
 
 def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: int) -> Array:
@@ -90,4 +110,5 @@ def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: 
 
         return lax.scan(add, zero, jnp.arange(count // size, dtype=jnp.uint32))[0]
 
-    return either(lambda: in_groups(min(8, 1000 // work)), lambda: in_groups(250_000 // work))
+    sizes = min(8, 1000 // work), 250_000 // work, max(8, 20_000 // work)
+    return either(*(functools.partial(in_groups, most) for most in sizes))

@@ -30,6 +30,13 @@ def encrypt(high: Word, low: Word, counter: Word | int) -> tuple[Word, Word]:
     return x, y
 
 
+def joined(high: Word, low: Word, width: int) -> Word:
+    """Random bits of this width, from the two words that `encrypt` gives."""
+    if width == 64:
+        return (high.astype("uint64") << 32) | low.astype("uint64")
+    return (high ^ low).astype(f"uint{width}")
+
+
 def unrolled_key(words: KeyWords) -> Key:
     """A key that draws the same bits as JAX's own with these words, and makes no loop."""
     return jax.random.wrap_key_data(words, impl=_UNROLLED)
@@ -44,8 +51,7 @@ def _fold_in(words: KeyWords, data: Array) -> KeyWords:
 
 
 def _bits(words: KeyWords, width: int, shape: Shape, **_: object) -> Array:
-    x, y = encrypt(words[0], words[1], _counters(shape))
-    return (x.astype("uint64") << 32) | y if width == 64 else (x ^ y).astype(f"uint{width}")
+    return joined(*encrypt(words[0], words[1], _counters(shape)), width)
 
 
 _UNROLLED = define_prng_impl(

@@ -69,7 +69,7 @@ def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
     unexplained = sums_to_the_right(parts)
     return _plus(
         factor,
-        jnp.where(_below(len(p)), unexplained * (weight * gain), 0),
+        unexplained * (weight * gain),
         weight * p * p * jnp.pad(shrink[:-1], (1, 0), constant_values=1),
         gain * (moment - weight * jnp.cumsum(p * theta)),
     )
@@ -99,7 +99,8 @@ def allow_for_rounding(factor: Factor, squares: Array) -> Factor:
 
 def _plus(factor: Factor, *changes: Array) -> Factor:
     totals, lost = zip(*map(compensated_add, factor[:3], factor[3:], changes))
-    return Factor(*totals, *lost)
+    L, L_lost = (jnp.where(_below(len(x)), x, 0) for x in (totals[0], lost[0]))
+    return Factor(L, *totals[1:], L_lost, *lost[1:])
 
 
 def _lifted(B: Array) -> Array:

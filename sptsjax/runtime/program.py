@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled, Lowered
 
 from sptsjax.compiler.forms import Form
-from sptsjax.compiler.fusion import Options, check_options
+from sptsjax.compiler.fusion import CPU_OPTIONS, Options, check_options
 from sptsjax.compiler.kernels import Block
 from sptsjax.compiler.launches import Arrays
 from sptsjax.compiler.recurrence import Carry
@@ -64,8 +64,14 @@ class Program:
         """Compile, or find in the cache."""
         options = self.form.cpu_options if self.devices[0].platform == "cpu" else {}
         self._advance = self.compiled("advance", self.lower, options)
-        self._first_carry = self.compiled("start", self._lower_start)
-        self._run_keys = self.compiled("keys", self._lower_keys)
+
+    @functools.cached_property
+    def _first_carry(self) -> Compiled:
+        return self.compiled("start", self._lower_start)
+
+    @functools.cached_property
+    def _run_keys(self) -> Compiled:
+        return self.compiled("keys", self._lower_keys)
 
     def compiled(
         self, name: object, lower: Callable[[], Lowered], options: Options | None = None
@@ -73,7 +79,7 @@ class Program:
         """One of this program's functions. `repr(name)` must tell it from the others."""
 
         def build() -> Compiled:
-            if options:
+            if options == CPU_OPTIONS:
                 check_options(options)
             return lower().compile(options)
 
@@ -88,6 +94,11 @@ class Program:
         spread = functools.partial(self._for_every_run, jnp)
         lower = functools.partial(self.lowered, spread, (VALUES,), LANES, shapes_of(one_run))
         return settings, self.compiled("spread", lower)(one_run)
+
+    def batch(self, settings: Leaves, keys: np.ndarray, carry: Carry) -> Batch:
+        """Lanes that go on from a carry whose leaves begin with the axes (values, runs)."""
+        inputs = jax.device_put((settings, keys), self._sharding((self._settings, RUNS)))
+        return Batch(*inputs, self.place(self.form.pack(carry, self.block)))
 
     def place(self, state: Leaves) -> Arrays:
         return jax.device_put(state, self._sharding(LANES))

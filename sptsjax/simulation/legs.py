@@ -35,7 +35,7 @@ class BlockOfRuns:
         )
 
     def advance(self) -> int:
-        program, (values, runs) = self.program, self.table["failed_at"].shape
+        program, (values, runs) = self.program, next(iter(self.table.values())).shape[:2]
         reach = self.t + program.stride
         first, last = np.searchsorted(self.options.stops, [self.t, reach], side="right")
         due = self.options.stops[first:last][: program.stops_per_call].tolist()

@@ -20,6 +20,7 @@ from sptsjax.rounds.observers import Memory, Observe, add_step, as_observers, re
 from sptsjax.rounds.play import (
     RoundDraws,
     Run,
+    RunConstants,
     assess,
     check_pair,
     draw_constants,
@@ -27,6 +28,7 @@ from sptsjax.rounds.play import (
     play_round,
 )
 from sptsjax.runtime.source import Configuration
+from sptsjax.simulation.batching import scan_rounds
 from sptsjax.simulation.recurrence import first_carry
 
 MAX_TRACED_HORIZON = 200_000_000  # a trace keeps every round
@@ -139,9 +141,10 @@ def _refuse_gradient(primals: PyTree, tangents: PyTree) -> PyTree:
 
 def _play(words: KeyWords, configuration: Configuration, state: PolicyState, horizon: int) -> Trace:
     policy, env, observers = configuration
-    constants = draw_constants(env, words)
 
-    def play(carry: _Carry, now: tuple[RoundDraws, Array]) -> tuple[_Carry, PyTree]:
+    def play(
+        constants: RunConstants, carry: _Carry, now: tuple[RoundDraws, Array]
+    ) -> tuple[_Carry, PyTree]:
         draws, t = now
         run, step = play_round(policy, env, constants, draws, carry[0], t)
         memories = add_step(observers, carry[1], step)
@@ -149,20 +152,30 @@ def _play(words: KeyWords, configuration: Configuration, state: PolicyState, hor
         _check_size(curves[1], horizon)
         return (run, memories), (_unless_failed(run.failed_at, curves), run.arm, run.reward)
 
-    def play_some(carry: _Carry, rounds: Array) -> tuple[_Carry, PyTree]:
-        draws = jax.vmap(lambda t: draw_round(env, constants, t))(rounds)
-        return lax.scan(play, carry, (draws, rounds))
+    def play_one(words: KeyWords, carry: _Carry, t: Array) -> tuple[_Carry, PyTree]:
+        constants = draw_constants(env, words)
+        return play(constants, carry, (draw_round(env, constants, t), t))
+
+    def play_all(words: KeyWords, carry: _Carry) -> tuple[_Carry, PyTree]:
+        constants = draw_constants(env, words)
+
+        def play_some(carry: _Carry, rounds: Array) -> tuple[_Carry, PyTree]:
+            draws = jax.vmap(lambda t: draw_round(env, constants, t))(rounds)
+            return lax.scan(functools.partial(play, constants), carry, (draws, rounds))
+
+        most = max(1, NUMBERS_AHEAD // math.prod(env.shape))
+        ahead = max(count for count in range(1, most + 1) if horizon % count == 0)
+        rounds = jnp.arange(1, horizon + 1, dtype=jnp.int32).reshape(-1, ahead)
+        carry, history = lax.scan(play_some, carry, rounds)
+        return carry, jax.tree.map(lambda x: x.reshape(horizon, *x.shape[2:]), history)
 
     run, memories, *_ = first_carry(configuration)
     if state is not None:
         run = run._replace(state=_conformed(state, run.state, policy))
-    most = max(1, NUMBERS_AHEAD // math.prod(env.shape))
-    ahead = max(count for count in range(1, most + 1) if horizon % count == 0)
-    rounds = jnp.arange(1, horizon + 1, dtype=jnp.int32).reshape(-1, ahead)
-    (run, _), history = lax.scan(play_some, (run, memories), rounds)
-    curves, arm, reward = jax.tree.map(lambda x: x.reshape(horizon, *x.shape[2:]), history)
+    (run, _), (curves, arm, reward) = scan_rounds(play_all, play_one, words, (run, memories))
 
-    _, failed_at = assess(policy, constants.mu, run, rounds[-1, -1])  # the last state, too
+    mu = draw_constants(env, words).mu
+    _, failed_at = assess(policy, mu, run, jnp.int32(horizon))  # the last state, too
     regret, observed = jax.tree.map(
         lambda x: x.at[-1].set(_unless_failed(failed_at, x[-1])), curves
     )

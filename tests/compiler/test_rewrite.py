@@ -1,4 +1,6 @@
-"""The scalar rewrite computes what JAX computes."""
+"""The scalar rewrite and the columns compute what JAX computes."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from sptsjax.compiler.fusion import CPU_OPTIONS
+from sptsjax.compiler import columns
+from sptsjax.compiler.fusion import COLUMN_OPTIONS, CPU_OPTIONS
 from sptsjax.compiler.graph import Graph, Unsupported
 from sptsjax.compiler.kernels import Block, Lanes, compute
 from sptsjax.compiler.rewrite import nodes_of, rewrite, variables
@@ -25,30 +28,42 @@ INPUTS = (
 )
 
 
-def assert_rewritten_agrees(function):
+def in_scalars(function):
+    """Each number that it returns, as a vector of runs."""
+    graph = Graph(100_000)
+    cells = [variables(graph, array[0]) for array in INPUTS]
+    outputs = nodes_of(rewrite(graph, function, *cells))
+
+    def rewritten(vectors):
+        known = {node: Lanes(BY_RUN, vector) for node, vector in zip(nodes_of(cells), vectors)}
+        block = Block(1, RUNS)
+        return [block.widen(lanes, BY_LANE)[0] for lanes in compute(outputs, known, block)]
+
+    vectors = [vector[None] for array in INPUTS for vector in array.reshape(RUNS, -1).T]
+    return jax.jit(rewritten).lower(vectors).compile(CPU_OPTIONS)(vectors)
+
+
+def in_columns(function):
+    inputs = [np.moveaxis(array, 0, -1) for array in INPUTS]
+    lowered = jax.jit(functools.partial(columns.call, function)).lower(*inputs)
+    results = jax.tree.leaves(lowered.compile(COLUMN_OPTIONS)(*inputs))
+    return [vector for array in results for vector in np.reshape(array, (-1, RUNS))]
+
+
+def assert_agrees(form, function):
     def wrapped(a, x, i, words):
         return function(a, x, i, jax.random.wrap_key_data(words))
 
-    graph = Graph(100_000)
-    cells = [variables(graph, array[0]) for array in INPUTS]
-    outputs = nodes_of(rewrite(graph, wrapped, *cells))
-
-    def rewritten(columns):
-        known = {node: Lanes(BY_RUN, column) for node, column in zip(nodes_of(cells), columns)}
-        block = Block(1, RUNS)
-        return [block.widen(lanes, BY_LANE) for lanes in compute(outputs, known, block)]
-
-    columns = [column[None] for array in INPUTS for column in array.reshape(RUNS, -1).T]
-    ours = jax.jit(rewritten).lower(columns).compile(CPU_OPTIONS)(columns)
+    ours = form(wrapped)
     plain = jax.tree.leaves(jax.jit(jax.vmap(wrapped))(*INPUTS))
     theirs = [column for array in plain for column in np.reshape(array, (RUNS, -1)).T]
     assert len(ours) == len(theirs)
     for mine, expected in zip(ours, theirs):
         assert mine.dtype == expected.dtype
         if expected.dtype.kind == "f":
-            np.testing.assert_allclose(mine[0], expected, rtol=2e-4, atol=2e-5)
+            np.testing.assert_allclose(mine, expected, rtol=2e-4, atol=2e-5)
         else:
-            np.testing.assert_array_equal(mine[0], expected)
+            np.testing.assert_array_equal(mine, expected)
 
 
 def linear_algebra(a, x, i, key):
@@ -104,12 +119,77 @@ def not_finite(a, x, i, key):
     return hidden, compared, jnp.where(x > 0, nan * 0, 1), indefinite
 
 
-@pytest.mark.parametrize(
-    "function",
-    [linear_algebra, indexing, shapes_and_reductions, control_flow, randomness, not_finite],
-)
-def test_each_family_of_rules(function):
-    assert_rewritten_agrees(function)
+def sorting(a, x, i, key):
+    tied = jnp.round(jnp.append(a, jnp.log(x)))  # with -0 and NaN
+    ranks = jnp.argsort(tied), jnp.argsort(a, 0, descending=True), jnp.lexsort((x, x > 0))
+    found = jnp.searchsorted(jnp.sort(tied), x), jnp.interp(x, jnp.arange(-2.0, 3), tied[:5])
+    return jnp.sort(tied), ranks, jnp.median(a), lax.top_k(tied[:9] + 0.5, 4), found, jnp.tile(x, 7).argsort()
+
+
+def open_ended_loops(a, x, i, key):
+    def halve(y):
+        return lax.while_loop(lambda y: jnp.abs(y).max() > 0.1, lambda y: y / 2, y)
+
+    counted = lax.fori_loop(0, i, lambda k, total: total + k * x, a[0])
+    return halve(x), jax.vmap(halve)(a), counted, lax.while_loop(lambda k: k < 3, lambda k: k + 1, 0)
+
+
+def rejection_and_choice(a, x, i, key):
+    draws = jax.random.beta(key, 0.5 + x * x, 2.0), jax.random.t(key, 3.0)
+    weights = jax.nn.softmax(x)
+    chosen = jax.random.choice(key, a, p=weights), jax.random.choice(key, 6, (2,), replace=False)
+    return draws, chosen, jax.random.permutation(key, x)
+
+
+TABLE = RNG.normal(size=(5000, 3)).astype(np.float32)
+
+
+def large_tables(a, x, i, key):
+    table, rows = jnp.asarray(TABLE), jax.random.randint(key, (4,), 0, 5000)
+    looped = lax.fori_loop(0, 3, lambda k, total: total + table[rows[0] - k], x)
+    return table[rows] @ x, table[i, 1], table[7], looped, jnp.asarray(TABLE[:100]).T @ TABLE[:100]
+
+
+def special_functions(a, x, i, key):
+    p, n = jax.nn.sigmoid(x), i.astype(np.uint32)
+    plain = jnp.round, jnp.exp2, jnp.tan, jnp.arcsin, jnp.arccos, jnp.arctan, jnp.sinh, jnp.cosh
+    more = jnp.arcsinh, jnp.arctanh, jnp.cbrt, lax.lgamma, lax.digamma, lax.round
+    scattered = x.at[i].mul(2), x.at[i].max(0), a.at[i].min(x)
+    others = jnp.arccosh(p + 1), lax.population_count(n), lax.clz(n), jnp.round(i / 2), lax.round(i / 2)
+    more += lax.bessel_i0e, lax.bessel_i1e, lambda p: lax.igamma(p, p + 1), lambda p: lax.igammac(p, p)
+    of_rows = jnp.sinh(jax.random.normal(key, (5,)))
+    return [function(p) for function in plain + more], scattered, others, of_rows
+
+
+FAMILIES = [linear_algebra, indexing, shapes_and_reductions, control_flow, randomness, not_finite]
+FAMILIES += [sorting, open_ended_loops, rejection_and_choice, large_tables, special_functions]
+
+
+@pytest.mark.parametrize("function", FAMILIES)
+@pytest.mark.parametrize("form", [in_scalars, in_columns])
+def test_each_family_of_rules(function, form):
+    assert_agrees(form, function)
+
+
+def long_axes(a, x, i, key):
+    """Past one panel and one group of terms, with some left over."""
+    rows = jax.random.normal(key, (19, 27))
+    B = rows @ rows.T + jnp.eye(19)
+    L = jnp.linalg.cholesky(B)
+    solves = jsl.solve_triangular(L, rows, lower=True), jsl.cho_solve((L, True), rows[:, 0])
+    sums = rows.sum(1), rows.argmax(1), rows.cumsum(1), lax.cumsum(rows, 0, reverse=True)
+    return L, solves, sums, rows[i], jnp.linalg.cholesky(B - 4 * jnp.eye(19))[0, 0] > 0
+
+
+def libraries(a, x, i, key):
+    B = a @ a.T + jnp.eye(3)
+    other_key = jax.random.wrap_key_data(jnp.tile(jax.random.key_data(key), 2), impl="rbg")
+    return jnp.linalg.eigvalsh(B), abs(jnp.fft.fft(x)), lax.cumlogsumexp(a, 1),  jax.random.key_data(other_key)
+
+
+@pytest.mark.parametrize("function", [long_axes, libraries])
+def test_columns_take_what_scalars_cannot(function):
+    assert_agrees(in_columns, function)
 
 
 STEPS = [
@@ -132,7 +212,8 @@ def test_random_programs(steps):
             a, x = step(a, x, i)
         return a, x
 
-    assert_rewritten_agrees(program)
+    assert_agrees(in_scalars, program)
+    assert_agrees(in_columns, program)
 
 
 def test_kernels_keep_to_their_limits_and_read_only_what_is_ready():
@@ -150,7 +231,7 @@ def test_kernels_keep_to_their_limits_and_read_only_what_is_ready():
     assert all(node in ready or node.is_constant for node in outputs)
 
 
-@pytest.mark.parametrize("function", [jnp.sort, lambda x: jnp.outer(jnp.tile(x, 999), x).sum()])
+@pytest.mark.parametrize("function", [jnp.fft.fft, lambda x: jnp.outer(jnp.tile(x, 999), x).sum()])
 def test_what_has_no_scalar_form_is_declined(function):
     graph = Graph(1000)
     with pytest.raises(Unsupported):

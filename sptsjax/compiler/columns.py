@@ -1,0 +1,187 @@
+"""Run a function that was written for one lane with the lanes as the last axis of every array.
+
+`vmap` puts the lanes first, and each small matrix then goes to a library by itself. With the lanes
+last, every loop that XLA makes ends in one whole vector. An array that is the same in every lane
+has length 1 on that axis. An operation with no rule goes through `vmap`, and costs only its time.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from jax.interpreters import partial_eval
+
+from sptsjax.compiler.column_rules import RULES, Column, Words, widen
+from sptsjax.compiler.decompositions import DECOMPOSITIONS, decomposed
+from sptsjax.compiler.rewrite import CALLS, needed_equations, parts_of_scan
+from sptsjax.core import lapack
+from sptsjax.core.operations import COLUMNS, SCALARS
+from sptsjax.core.types import PyTree
+
+Columns: TypeAlias = list[Column]
+
+
+def call(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """`function` in every lane. Each argument and each result has the lanes as its last axis."""
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), arguments)
+    traced, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
+    inputs = list(map(_as_column, jax.tree.leaves(arguments)))
+    outputs = _in_lanes(_evaluate(traced, inputs), _lanes_of(inputs))
+    return jax.tree.unflatten(jax.tree.structure(results), map(_as_array, outputs))
+
+
+def _evaluate(closed: ClosedJaxpr, arguments: Sequence[Column]) -> Columns:
+    jaxpr = closed.jaxpr
+    values = dict(zip(jaxpr.invars, arguments))
+    for variable, constant in zip(jaxpr.constvars, closed.consts):
+        values[variable] = _as_column(lax.expand_dims(constant, [-1]))
+
+    def read(atom: Any) -> Column:
+        is_literal = isinstance(atom, Literal)
+        return jnp.asarray(atom.val, atom.aval.dtype)[..., None] if is_literal else values[atom]
+
+    for equation in jaxpr.eqns if jaxpr.effects else needed_equations(jaxpr):
+        values.update(zip(equation.outvars, _apply(equation, list(map(read, equation.invars)))))
+    return list(map(read, jaxpr.outvars))
+
+
+def _apply(equation: JaxprEqn, operands: Columns) -> Columns:
+    primitive, params = equation.primitive, equation.params
+    if primitive is lapack.one_at_a_time:
+        primitive, params = params["routine"].primitive, dict(params["routine"].params)
+    if primitive.name in CALLS:
+        return _evaluate(params[CALLS[primitive.name]], operands)
+    if primitive.name in DECOMPOSITIONS:
+        return _evaluate(decomposed(equation), operands)
+    results = NotImplemented
+    types: Any = [x.aval for x in (*equation.outvars, *equation.invars)]
+    if primitive.name in CONTROL_FLOW:
+        results = CONTROL_FLOW[primitive.name](equation, operands)
+    elif primitive.name in RULES and all(x.size for x in types):
+        results = RULES[primitive.name](primitive, types[0], params, *operands)
+    if results is NotImplemented:
+        return _by_vmap(equation, operands)
+    return results if isinstance(results, list) else [results]
+
+
+def _by_vmap(equation: JaxprEqn, operands: Columns) -> Columns:
+    def bind(*arrays: Array) -> list[Array]:
+        inputs = {x: array for x, array in zip(equation.invars, arrays) if isinstance(x, Var)}
+        alone = _EMPTY.replace(
+            invars=list(inputs), outvars=equation.outvars, eqns=[equation], effects=equation.effects
+        )
+        return jax.core.eval_jaxpr(alone, [], *inputs.values())
+
+    arrays = lax.optimization_barrier(operands)
+    axes = [-1 if _lanes_of(x) > 1 else None for x in arrays]
+    arrays = [x if axis else x[..., 0] for x, axis in zip(map(_as_array, arrays), axes)]
+    results = jax.vmap(bind, axes, -1, axis_size=_lanes_of(operands))(*arrays)
+    return lax.optimization_barrier(list(map(_as_column, results)))
+
+
+_EMPTY = jax.make_jaxpr(lambda: ())().jaxpr
+
+
+def _as_column(array: Array) -> Column:
+    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    if is_key and jax.random.key_impl(array) == "threefry2x32":
+        return Words(*jnp.moveaxis(jax.random.key_data(array), -1, 0))
+    return array
+
+
+def _as_array(column: Column) -> Array:
+    if isinstance(column, Words):
+        return jax.random.wrap_key_data(jnp.stack(column, -1), impl="threefry2x32")
+    return column
+
+
+def _lanes_of(columns: PyTree) -> int:
+    return max((x.shape[-1] for x in jax.tree.leaves(columns)), default=1)
+
+
+def _in_lanes(columns: PyTree, lanes: int) -> PyTree:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], lanes)), columns)
+
+
+def _cond(equation: JaxprEqn, operands: Columns) -> Columns:
+    index, *rest = operands
+    branches = equation.params["branches"]
+    if platforms := equation.params.get("branches_platforms"):
+        ours = (x for x, names in zip(branches, platforms) if COLUMNS in (names or ()))
+        if chosen := next(ours, branches[-1] if _is_ours(platforms) else None):
+            return _evaluate(chosen, rest)
+    if equation.effects or platforms:
+        return NotImplemented
+    cases = zip(*(_evaluate(branch, rest) for branch in branches))
+    return [jax.tree.map(lambda *xs: _select(index, *xs), *case) for case in cases]
+
+
+def _is_ours(platforms: Any) -> bool:
+    return any(SCALARS in (names or ()) for names in platforms)
+
+
+def _select(which: Array, *cases: Array) -> Array:
+    shape = jnp.broadcast_shapes(which.shape, *(x.shape for x in cases))
+    return lax.select_n(*(widen(x, shape) for x in (which, *cases)))
+
+
+def _linear_solve(equation: JaxprEqn, operands: Columns) -> Columns:
+    counts = equation.params["const_lengths"]
+    first = counts.matvec + counts.vecmat
+    arguments = operands[first : first + counts.solve] + operands[sum(counts) :]
+    return _evaluate(equation.params["jaxprs"].solve, arguments)
+
+
+def _scan(equation: JaxprEqn, operands: Columns) -> Columns:
+    body, params = equation.params["jaxpr"], equation.params
+    fixed, carry, xs = parts_of_scan(equation, operands)
+    lanes = _lanes_of(operands)
+    # A loop's counter stays the same in every lane, so that indexing with it costs nothing.
+    is_shared = [_lanes_of(x) == 1 and _counts(body, len(fixed) + at, at) for at, x in enumerate(carry)]
+
+    def settle(carry: Columns) -> Columns:
+        return [x if shared else _in_lanes(x, lanes) for x, shared in zip(carry, is_shared)]
+
+    def step(carry: Columns, x: Columns) -> tuple[Columns, Columns]:
+        results = _evaluate(body, [*fixed, *carry, *lax.optimization_barrier(x)])
+        return settle(results[: len(carry)]), results[len(carry) :]
+
+    carry, ys = lax.scan(step, settle(carry), xs, params["length"], params["reverse"])
+    return carry + ys
+
+
+def _counts(body: ClosedJaxpr, argument: int, result: int) -> bool:
+    """Whether this result is computed from that argument alone."""
+    jaxpr = body.jaxpr
+    _, is_read = partial_eval.dce_jaxpr(jaxpr, [at == result for at in range(len(jaxpr.outvars))])
+    return not any(is_read[:argument] + is_read[argument + 1 :])
+
+
+def _while(equation: JaxprEqn, operands: Columns) -> Columns:
+    """It goes on while any lane does, and a lane that has stopped keeps its values."""
+    params, lanes = equation.params, _lanes_of(operands)
+    if equation.effects:
+        return NotImplemented
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+
+    def with_verdict(carry: Columns) -> tuple[Array, Columns]:
+        (goes_on,) = _evaluate(params["cond_jaxpr"], operands[:first] + carry)
+        return _in_lanes((goes_on, carry), lanes)
+
+    def step(state: tuple[Array, Columns]) -> tuple[Array, Columns]:
+        goes_on, carry = state
+        after = _evaluate(params["body_jaxpr"], operands[first:second] + carry)
+
+        def unless_stopped(old: Array, new: Array) -> Array:
+            # Under `vmap`, the verdict has an entry for each of the batch.
+            return _select(jnp.expand_dims(goes_on, range(goes_on.ndim - 1, old.ndim - 1)), old, new)
+
+        return with_verdict(jax.tree.map(unless_stopped, carry, after))
+
+    return lax.while_loop(lambda state: state[0].any(), step, with_verdict(operands[second:]))[1]
+
+
+CONTROL_FLOW = {"cond": _cond, "scan": _scan, "while": _while, "custom_linear_solve": _linear_solve}

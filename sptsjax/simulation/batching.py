@@ -1,0 +1,145 @@
+"""A scan over rounds that keeps count of the `vmap`s around it, to hand their lanes to the engine.
+
+It is a JAX primitive. Only when the whole program is lowered is it known how many lanes there are,
+which results are read, and whether the program may call back. Otherwise it is an ordinary scan.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.core import ShapedArray
+from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
+from jax.extend.mlir import ir
+from jax.interpreters import batching, mlir, partial_eval
+
+from sptsjax.core import checks
+from sptsjax.core.types import KeyWords, Leaves, PyTree
+from sptsjax.simulation.handover import BatchedScan, Level, compile_for_engine
+
+_scan = Primitive("sptsjax_scan")
+_scan.multiple_results = True
+
+
+def scan_rounds(
+    play_all: Callable[[KeyWords, PyTree], tuple[PyTree, PyTree]],
+    play_one: Callable[[KeyWords, PyTree, Array], tuple[PyTree, PyTree]],
+    words: KeyWords,
+    first: PyTree,
+) -> tuple[PyTree, PyTree]:
+    """`play_all(words, first)`, which must be a scan of `play_one(words, carry, t)` from t = 1."""
+    whole, shapes = jax.make_jaxpr(play_all, return_shape=True)(words, first)
+    step = jax.make_jaxpr(play_one)(words, first, np.int32(1))
+    outside = {id(x): x for x in (*whole.consts, *step.consts) if checks.is_traced(x)}
+
+    def taking_outside(traced: Any, *more: np.integer) -> Any:
+        def function(values: Leaves, *arguments: PyTree) -> Leaves:
+            given = dict(zip(outside, values))
+            constants = [given.get(id(x), x) for x in traced.consts]
+            return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves(arguments))
+
+        return jax.make_jaxpr(function)(list(outside.values()), words, first, *more)
+
+    operands = jax.tree.leaves((list(outside.values()), words, first))
+    if whole.effects or not all(map(_is_ordinary, operands)):
+        return play_all(words, first)
+    results = _scan.bind(
+        *operands,
+        whole=taking_outside(whole),
+        step=taking_outside(step, np.int32(1)),
+        settings=len(outside),
+        levels=(),
+        wanted=tuple(range(len(whole.out_avals))),
+    )
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _is_ordinary(operand: Array) -> bool:
+    """Whether NumPy can hold it, and its type says nothing of a mesh."""
+    like = jax.typeof(operand)
+    return isinstance(like.dtype, np.dtype) and like.sharding.mesh.empty
+
+
+def _plainly(*operands: Array, **params: Any) -> Leaves:
+    scan = BatchedScan(**params)
+    play = jaxpr_as_fun(scan.whole)
+    for level in reversed(scan.levels):
+        play = jax.vmap(play, tuple(0 if mapped else None for mapped in level.mapped))
+    results = play(*operands)
+    return [results[index] for index in scan.wanted]
+
+
+@_scan.def_abstract_eval
+def _result_types(*operands: ShapedArray, **params: Any) -> list[ShapedArray]:
+    scan = BatchedScan(**params)
+    results = (scan.whole.out_avals[index] for index in scan.wanted)
+    return [ShapedArray(scan.batch + x.shape, x.dtype, x.weak_type) for x in results]
+
+
+def _batched(
+    operands: Sequence[Array], axes: Sequence[int | None], **params: Any
+) -> tuple[Leaves, list[int]]:
+    if all(map(_is_ordinary, operands)):
+        operands = [x if at is None else x.transpose(at, *np.delete(range(x.ndim), at))
+                    for x, at in zip(operands, axes)]  # fmt: skip
+        size = next(len(x) for x, at in zip(operands, axes) if at is not None)
+        level = Level(size, tuple(at is not None for at in axes))
+        results = _scan.bind(*operands, **params | {"levels": (level, *params["levels"])})
+    else:
+        results = jax.vmap(functools.partial(_plainly, **params), tuple(axes))(*operands)
+    return results, [0] * len(results)
+
+
+def _without_unused(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
+    equation = rest[-1]  # what comes before it depends on JAX's version
+    if not any(used):
+        return [False] * len(equation.invars), None
+    wanted = tuple(index for index, is_used in zip(equation.params["wanted"], used) if is_used)
+    return [True] * len(equation.invars), equation.replace(
+        outvars=[x for x, is_used in zip(equation.outvars, used) if is_used],
+        params=equation.params | {"wanted": wanted},
+    )
+
+
+_lower_plainly = mlir.lower_fun(_plainly)
+
+
+def _lower_for_cpu(context: mlir.LoweringRuleContext, *operands: ir.Value, **params: Any) -> Any:
+    module = context.module_context
+    is_local = getattr(module.axis_context, "num_devices", None) == 1
+    may_call_back = is_local and not module.lowering_parameters.for_export
+    if not may_call_back or not (play := compile_for_engine(BatchedScan(**params))):
+        return _lower_plainly(context, *operands, **params)
+
+    # They come back as 32-bit words, since the thread that XLA calls from may have x64 turned off.
+    def in_words(*arrays: np.ndarray) -> Leaves:
+        return [x[..., None].view(np.uint32) if x.itemsize == 8 else x for x in play(*arrays)]
+
+    def from_words(*arrays: Array) -> Leaves:
+        return [lax.bitcast_convert_type(x, y.dtype) if x.ndim > y.ndim else x
+                for x, y in zip(arrays, types)]  # fmt: skip
+
+    types: Any = context.avals_out
+    sent = [ShapedArray((*x.shape, 2), np.uint32) if x.dtype.itemsize == 8 else x for x in types]
+    results, *_ = mlir.emit_python_callback(
+        dataclasses.replace(context, avals_out=sent),
+        in_words,
+        None,
+        operands,
+        context.avals_in,
+        sent,
+        has_side_effect=False,
+        returns_token=False,
+    )
+    return mlir.lower_fun(from_words)(dataclasses.replace(context, avals_in=sent), *results)
+
+
+_scan.def_impl(_plainly)
+batching.primitive_batchers[_scan] = _batched
+partial_eval.dce_rules[_scan] = _without_unused
+mlir.register_lowering(_scan, _lower_plainly)
+mlir.register_lowering(_scan, _lower_for_cpu, platform="cpu", cacheable=False)
