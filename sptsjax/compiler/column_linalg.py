@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sptsjax.compiler.column_sums import stored
-from sptsjax.core.operations import PANEL
+from sptsjax.compiler.column_sums import entries, padded, stored
+from sptsjax.core.triangles import PANEL
 
 LONGEST_PRODUCT = 160
 LARGEST_MATRIX = 160
@@ -18,36 +18,36 @@ def dot_general(
     left: Array, right: Array, dimension_numbers: lax.DotDimensionNumbers, **_: object
 ) -> Array:
     (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
-
-    def arrange(x: Array, batch: Sequence[int], summed: Sequence[int]) -> tuple[Array, list[int]]:
-        free = [axis for axis in range(x.ndim - 1) if axis not in (*batch, *summed)]
-        sizes = [math.prod(x.shape[axis] for axis in axes) for axes in (batch, free, summed)]
-        arranged = x.transpose(*batch, *free, *summed, x.ndim - 1).reshape(*sizes, -1)
-        return stored(arranged), [x.shape[axis] for axis in free]
-
-    batch = [left.shape[axis] for axis in left_batch]
-    left, rows = arrange(left, left_batch, left_summed)
-    right, columns = arrange(right, right_batch, right_summed)
-    if left.shape[-2] > LONGEST_PRODUCT:
+    lengths = [left.shape[axis] for axis in left_summed]
+    if math.prod(lengths) > LONGEST_PRODUCT:
         return NotImplemented
-    return stored(_products(left, right)).reshape(*batch, *rows, *columns, -1)
-
-
-def _products(left: Array, right: Array) -> Array:
-    """Each row of `left` times each row of `right`, as (..., rows, rows, lanes)."""
-    lanes = max(left.shape[-1], right.shape[-1])
-    shape = (*left.shape[:-2], right.shape[-3], lanes)
-    batch, last = range(len(shape) - 3), len(shape) - 1
-
-    def spread(x: Array, k: int, axis: int) -> Array:
-        column = lax.index_in_dim(x, k, x.ndim - 2, keepdims=False)
-        return lax.broadcast_in_dim(column, shape, (*batch, axis, last))
-
-    terms = (
-        lax.mul(spread(left, k, last - 2), spread(right, k, last - 1))
-        for k in range(left.shape[-2])
+    left, right = stored(left), stored(right)
+    left_free, right_free = (
+        [axis for axis in range(x.ndim - 1) if axis not in (*batch, *summed)]
+        for x, batch, summed in [(left, left_batch, left_summed), (right, right_batch, right_summed)]
     )
-    return functools.reduce(lax.add, terms)
+    shape = [left.shape[axis] for axis in (*left_batch, *left_free)]
+    shape += [*(right.shape[axis] for axis in right_free), max(left.shape[-1], right.shape[-1])]
+
+    def factors(
+        x: Array, batch: Sequence[int], free: list[int], summed: Sequence[int], first: int
+    ) -> Iterator[Array]:
+        x = x.transpose(*batch, *free, *summed, x.ndim - 1)
+        places = *range(len(batch)), *range(first, first + len(free)), len(shape) - 1
+        x = x.reshape(*x.shape[: len(places) - 1], -1, x.shape[-1])
+        return (lax.broadcast_in_dim(one, shape, places) for one in entries(x, x.ndim - 2))
+
+    lefts = factors(left, left_batch, left_free, left_summed, len(left_batch))
+    rights = factors(right, right_batch, right_free, right_summed, len(left_batch) + len(left_free))
+    return stored(functools.reduce(lax.add, map(lax.mul, lefts, rights)))
+
+
+def _products(left: Array, right: Array, summed: int = 1) -> Array:
+    """Each row of `left` times `right` along its axis `summed`."""
+    shape = len(left), right.shape[1 - summed], max(left.shape[-1], right.shape[-1])
+    lefts = (lax.broadcast_in_dim(x, shape, (0, 2)) for x in entries(left, 1))
+    rights = (lax.broadcast_in_dim(x, shape, (1, 2)) for x in entries(right, summed))
+    return functools.reduce(lax.add, map(lax.mul, lefts, rights))
 
 
 def cholesky(matrix: Array, **_: object) -> Array:
@@ -66,10 +66,10 @@ def cholesky(matrix: Array, **_: object) -> Array:
             scale = stored(lax.rsqrt(column[j]))
             columns.append(stored(column * scale))
         panels.append(stored(jnp.stack(columns, 1)))
-    padded = [stored(jnp.pad(x, [(size - len(x), 0), (0, 0), (0, 0)])) for x in panels]
+    whole = [padded(x, 0, size - len(x), 0) for x in panels]
     # A pivot that is not positive spoils every later one. JAX then makes the whole triangle NaN.
-    lower = jnp.where(jnp.isfinite(scale), stored(jnp.concatenate(padded, 1)), jnp.nan)
-    return jnp.where(jnp.tri(size, dtype=bool)[..., None], lower, 0)
+    lower = jnp.where(jnp.isfinite(scale), stored(jnp.concatenate(whole, 1)), jnp.nan)
+    return stored(jnp.where(jnp.tri(size, dtype=bool)[..., None], lower, 0))
 
 
 def triangular_solve(
@@ -84,21 +84,26 @@ def triangular_solve(
     size = len(a)
     if a.ndim != 3 or size > LARGEST_MATRIX:
         return NotImplemented
-    if transpose_a == left_side:  # x a = b is a^T x^T = b^T
-        a, lower = a.swapaxes(0, 1), not lower
+    a, b = stored(a), stored(b)
+    is_transposed = transpose_a == left_side  # x a = b is a^T x^T = b^T
+    is_forward = lower != is_transposed
     rows = b[None] if b.ndim == 2 else b.swapaxes(0, 1) if left_side else b
-    if not lower:  # reversed, an upper triangle is a lower one
-        a, rows = a[::-1, ::-1], rows[:, ::-1]
-    a, rows, panels = stored(a), stored(rows), list[Array]()
-    for start in range(0, size, PANEL):
+
+    def part(equations: slice, unknowns: slice) -> Array:
+        """With the unknowns first if `is_transposed`. XLA would copy a to transpose it."""
+        return a[unknowns, equations] if is_transposed else a[equations, unknowns]
+
+    way, panels = 1 if is_forward else -1, dict[int, Array]()
+    for start in range(0, size, PANEL)[::way]:
         here = slice(start, start + PANEL)
         rest = rows[:, here]
-        for at, panel in zip(range(0, size, PANEL), panels):
-            rest = rest - _products(panel, a[here, at : at + PANEL])
-        rest, columns = stored(rest), list[Array]()
-        for j, coefficients in enumerate(a[here, here]):
-            x = functools.reduce(lax.sub, map(jnp.multiply, columns, coefficients), rest[:, j])
-            columns.append(stored(x if unit_diagonal else x / coefficients[j]))
-        panels.append(stored(jnp.stack(columns, 1)))
-    x = stored(jnp.concatenate(panels, 1))[:, :: 1 if lower else -1]
+        for at, panel in panels.items():
+            rest -= _products(panel, part(here, slice(at, at + PANEL)), 0 if is_transposed else 1)
+        rest, solved = stored(rest), dict[int, Array]()
+        for j in range(start, start + rest.shape[1])[::way]:
+            known = (x * (a[k, j] if is_transposed else a[j, k]) for k, x in solved.items())
+            x = functools.reduce(jnp.subtract, known, rest[:, j - start])
+            solved[j] = stored(x if unit_diagonal else x / a[j, j])
+        panels[start] = stored(jnp.stack(list(solved.values())[::way], 1))
+    x = stored(jnp.concatenate(list(panels.values())[::way], 1))
     return x[0] if b.ndim == 2 else x.swapaxes(0, 1) if left_side else x

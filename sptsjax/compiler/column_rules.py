@@ -17,7 +17,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 
 from sptsjax.compiler import column_linalg
-from sptsjax.compiler.column_sums import fold, running, stored, widen
+from sptsjax.compiler.column_sums import at_hand, fold, padded, running, stored, widen
 from sptsjax.compiler.decompositions import erf_inv
 from sptsjax.compiler.graph import SPECIAL_FUNCTIONS
 from sptsjax.compiler.rules import ELEMENTWISE
@@ -68,7 +68,10 @@ def _moving(function: Callable[..., Array]) -> Rule:
     """A rule from a function that only moves entries about, and so serves for keys too."""
 
     def rule(primitive: Primitive, out: ShapedArray, params: Params, *xs: Column) -> Column:
-        return jax.tree.map(functools.partial(function, **params | {"shape": out.shape}), *xs)
+        def move(*arrays: Array) -> Array:
+            return at_hand(function(*arrays, **params | {"shape": out.shape}), *arrays)
+
+        return jax.tree.map(move, *xs)
 
     return rule
 
@@ -101,13 +104,15 @@ def _stack(*xs: Array, axis: int, **_: Any) -> Array:
 
 
 def _pad(x: Array, filler: Array, padding_config: Any, **_: Any) -> Array:
-    if not np.any(padding_config):
-        return x
-    config = [*padding_config, (0, 0, 0)]
-    if filler.size == 1:
-        return stored(lax.pad(stored(x), filler[0], config))
-    inside = lax.pad(jnp.ones(x.shape, bool), False, config)
-    return jnp.where(inside, lax.pad(x, np.zeros((), x.dtype), config), filler)
+    x = jnp.broadcast_to(x, (*x.shape[:-1], max(x.shape[-1], filler.size)))
+    for axis, (before, after, _gap) in enumerate(padding_config):
+        x = padded(x, axis, before, after, filler)
+    return x
+
+
+def _pad_if_plain(primitive: Primitive, out: ShapedArray, params: Params, *xs: Column) -> Column:
+    is_plain = all(min(low, high) >= 0 and not gap for low, high, gap in params["padding_config"])
+    return _moving(_pad)(primitive, out, params, *xs) if is_plain else NotImplemented
 
 
 def _unstack(primitive: Primitive, out: ShapedArray, params: Params, x: Column) -> list[Column]:
@@ -211,7 +216,7 @@ RULES: dict[str, Rule] = {
     "argmin": _arg_extreme(lax.min),
     "cumsum": _cumsum,
     "bitcast_convert_type": _bitcast,
-    "optimization_barrier": lambda primitive, out, params, *xs: list(xs),
+    "optimization_barrier": lambda primitive, out, params, *xs: jax.tree.map(at_hand, lax.optimization_barrier(list(xs))),
     "iota": lambda primitive, out, params: primitive.bind(**params)[..., None],
     "broadcast_in_dim": _moving(_broadcast),
     "reshape": lambda primitive, out, params, x: (
@@ -224,7 +229,7 @@ RULES: dict[str, Rule] = {
     "concatenate": _moving(_concatenate),
     "stack": _moving(_stack),
     "unstack": _unstack,
-    "pad": _moving(_pad),
+    "pad": _pad_if_plain,
     "dynamic_slice": _dynamic_slice,
     "random_wrap": _wrap,
     "random_unwrap": _of_a_key(lambda key, **_: jnp.stack(key, -2)),

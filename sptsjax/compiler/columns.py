@@ -14,7 +14,8 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 from jax.interpreters import partial_eval
 
-from sptsjax.compiler.column_rules import RULES, Column, Words, widen
+from sptsjax.compiler.column_rules import RULES, Column, Words
+from sptsjax.compiler.column_sums import at_hand, stored, widen
 from sptsjax.compiler.decompositions import DECOMPOSITIONS, decomposed
 from sptsjax.compiler.rewrite import CALLS, needed_equations, parts_of_scan
 from sptsjax.core import lapack
@@ -28,7 +29,7 @@ def call(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """`function` in every lane. Each argument and each result has the lanes as its last axis."""
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), arguments)
     traced, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
-    inputs = list(map(_as_column, jax.tree.leaves(arguments)))
+    inputs = [_as_column(at_hand(x)) for x in jax.tree.leaves(arguments)]
     outputs = _in_lanes(_evaluate(traced, inputs), _lanes_of(inputs))
     return jax.tree.unflatten(jax.tree.structure(results), map(_as_array, outputs))
 
@@ -138,7 +139,7 @@ def _linear_solve(equation: JaxprEqn, operands: Columns) -> Columns:
 def _scan(equation: JaxprEqn, operands: Columns) -> Columns:
     body, params = equation.params["jaxpr"], equation.params
     fixed, carry, xs = parts_of_scan(equation, operands)
-    lanes = _lanes_of(operands)
+    lanes, (fixed, xs) = _lanes_of(operands), jax.tree.map(stored, (fixed, xs))
     # A loop's counter stays the same in every lane, so that indexing with it costs nothing.
     is_shared = [_lanes_of(x) == 1 and _counts(body, len(fixed) + at, at) for at, x in enumerate(carry)]
 
@@ -146,7 +147,7 @@ def _scan(equation: JaxprEqn, operands: Columns) -> Columns:
         return [x if shared else _in_lanes(x, lanes) for x, shared in zip(carry, is_shared)]
 
     def step(carry: Columns, x: Columns) -> tuple[Columns, Columns]:
-        results = _evaluate(body, [*fixed, *carry, *lax.optimization_barrier(x)])
+        results = _evaluate(body, [*fixed, *jax.tree.map(at_hand, carry + x)])
         return settle(results[: len(carry)]), results[len(carry) :]
 
     carry, ys = lax.scan(step, settle(carry), xs, params["length"], params["reverse"])

@@ -218,13 +218,7 @@ def _simplify(op: str, args: tuple[Node, ...]) -> Node | None:
         return left
     if op == "sub" and left is right and is_exact:
         return left.like(0)
-    if op == "lt" and is_exact and right.equals(0) and _is_clamped_at_zero(left):
-        return left.graph.constant(False, bool)
     return None
-
-
-def _is_clamped_at_zero(node: Node) -> bool:
-    return node.op == "max" and node.args[1].equals(0)
 
 
 def each(function: Callable[..., Any], *arrays: np.ndarray) -> Cells:

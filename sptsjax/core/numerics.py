@@ -1,6 +1,7 @@
 """Sums that stay accurate over any number of rounds."""
 
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 
 def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
@@ -9,5 +10,9 @@ def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Arra
     A plain float32 sum stops growing after about 10^7 terms and is biased long before.
     """
     term = term + lost
-    new_total = total + term
-    return new_total, term - (new_total - total)
+    if term.ndim < 2:
+        new_total = total + term
+        return new_total, term - (new_total - total)
+    # XLA updates both matrices in place only if it keeps the term, and makes the sum twice.
+    term, one = (lax.optimization_barrier(x) for x in (term, jnp.ones((), term.dtype)))
+    return total + term, term - ((total + term * one) - total)

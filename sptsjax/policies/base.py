@@ -17,7 +17,7 @@ from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
 from sptsjax.core.types import Key, PolicyState, PyTree
 from sptsjax.policies import regression
-from sptsjax.policies.choice import Decision
+from sptsjax.policies.choice import Decision, Played
 
 Result = TypeVar("Result")
 
@@ -340,6 +340,8 @@ def _learn(
         return learned
 
     def unless_no_arm(new: Array, old: Array) -> Array:
+        if isinstance(decision, Played):
+            return jnp.asarray(new)
         return jnp.where(decision.arm < 0, jnp.astype(old, jnp.result_type(new)), new)
 
     return jax.tree.map(unless_no_arm, learned, state)

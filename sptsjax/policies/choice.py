@@ -28,6 +28,10 @@ class Decision(NamedTuple):
     probs: Array  # (arms,)
 
 
+class Played(Decision):
+    """A decision whose arm is known to exist, so that `update` need not be able to keep its state."""
+
+
 def uniform_over(allowed: Array) -> Array:
     """Equal probabilities on the allowed entries of the last axis."""
     weights = allowed.astype(float)

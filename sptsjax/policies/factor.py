@@ -13,34 +13,36 @@ import numpy as np
 from jax import Array, lax
 
 from sptsjax.core.numerics import compensated_add
-from sptsjax.core.operations import cholesky, lower_product, solve_unit_lower, sums_to_the_right
+from sptsjax.core.operations import either
+from sptsjax.core.triangles import above, cholesky, low_rank_times_upper, solve_unit, times_upper, unit_upper
+from sptsjax.core.types import PyTree
 
 
 class Factor(NamedTuple):
     """With p = L^-1 b as a row's coordinates, b.mu_hat = p.theta and b^T B^-1 b = sum p^2 / D."""
 
-    L: Array  # (dim, dim): the part below the diagonal, whose own entries are 1
+    U: Array  # (dim, dim): L^T, which is upper triangular with ones on its diagonal
     D: Array  # (dim,)
     theta: Array  # (dim,)
-    L_lost: Array  # what rounding has kept out of each of those so far
+    U_lost: Array  # what rounding has kept out of each of those so far
     D_lost: Array
     theta_lost: Array
 
 
 def exact(L: Array, D: Array, theta: Array) -> Factor:
-    return Factor(L, D, theta, jnp.zeros_like(L), jnp.zeros_like(D), jnp.zeros_like(theta))
+    return Factor(unit_upper(L.T), D, theta, jnp.zeros_like(L), jnp.zeros_like(D), jnp.zeros_like(theta))
 
 
 @jax.jit
 def of(B: Array, y: Array) -> Factor:
     """Factor B afresh."""
     L, root = _cholesky(_lifted(B))
-    return exact(L, root**2, solve_unit_lower(L, y[None])[0] * (root**-1) ** 2)
+    return exact(L, root**2, solve_unit(L.T, y[None])[0] * (root**-1) ** 2)
 
 
 def coordinates(factor: Factor, rows: Array) -> Array:
     """L^-1 b for each row b."""
-    return solve_unit_lower(factor.L, rows)
+    return solve_unit(factor.U, rows)
 
 
 def whiten(factor: Factor, p: Array) -> tuple[Array, Array]:
@@ -52,7 +54,7 @@ def whiten(factor: Factor, p: Array) -> tuple[Array, Array]:
 def solve(factor: Factor, shift: Array | None = None) -> Array:
     """mu_hat, or with `shift`, mu_hat + L^-T D^-1/2 shift."""
     theta = factor.theta if shift is None else factor.theta + shift * lax.rsqrt(factor.D)
-    return solve_unit_lower(factor.L, theta[None], transposed=True)[0]
+    return solve_unit(factor.U, theta[None], transposed=False)[0]
 
 
 def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
@@ -60,32 +62,49 @@ def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
 
     This is method C1 of Gill, Golub, Murray and Saunders (1974).
     """
-    L, D, theta = factor[:3]
+    U, D, theta = factor[:3]
     scaled = p * lax.rsqrt(D) ** 2
     shrink = 1 / (1 + weight * jnp.cumsum(p * scaled))
     gain = scaled * shrink
-    # unexplained[i, j] is what is left of feature i once the features up to j have had their say.
-    parts = jnp.where(_below(len(p)), L * p, _on_diagonal(p))
-    unexplained = sums_to_the_right(parts)
     return _plus(
         factor,
-        unexplained * (weight * gain),
+        low_rank_times_upper(weight * gain[None], p[None], U),
         weight * p * p * jnp.pad(shrink[:-1], (1, 0), constant_values=1),
         gain * (moment - weight * jnp.cumsum(p * theta)),
     )
 
 
+def add_few(factor: Factor, p: Array, weights: Array, moments: Array) -> Factor:
+    """`add_one` for k rows at once, in k d^2 steps.
+
+    It factors D + p^T diag(weights) p a column at a time. What is left of that matrix is always
+    p^T M p beside D, so only the k x k matrix M need be kept.
+    """
+
+    def eliminate(left: tuple[Array, Array], column: tuple[Array, ...]) -> tuple[PyTree, PyTree]:
+        (M, moments), (p, lift, D, theta) = left, column
+        pull = M @ p
+        dD = pull @ p + lift
+        gain, dtheta = pull * (1 / (D + dD)), (moments @ p - dD * theta) / (D + dD)
+        return (M - jnp.outer(pull, gain), moments - pull * (theta + dtheta)), (gain, dD, dtheta)
+
+    U, D, theta = factor[:3]
+    columns = p.T, _lift(D) * (weights @ (p * p)), D, theta
+    _, (gains, dD, dtheta) = lax.scan(eliminate, (_on_diagonal(weights), moments), columns)
+    return _plus(factor, low_rank_times_upper(gains.T, p, U), dD, dtheta)
+
+
 def add(factor: Factor, dB: Array, dy: Array) -> Factor:
     """B += dB and y += dy, where both are sums over rows' coordinates, and not over the rows."""
-    L, D, theta = factor[:3]
+    U, D, theta = factor[:3]
     dB = _lifted(dB)
-    G, root = _cholesky(dB + _on_diagonal(D))  # the new L is (I + L)(I + G)
+    G, root = _cholesky(dB + _on_diagonal(D))  # the new L is L (I + G)
     # Each change is found directly. As a difference of new and old, it would be all rounding.
-    below = _below(len(D))
+    below = above(len(D)).T
     dD = jnp.diagonal(dB) - jnp.where(below, (G * root) ** 2, 0).sum(1)
     surprise = dy - dD * theta - jnp.where(below, G * (root**2 * theta), 0).sum(1)
-    dtheta = solve_unit_lower(G, surprise[None])[0] * (root**-1) ** 2
-    return _plus(factor, G + lower_product(L, G), dD, dtheta)
+    dtheta = solve_unit(G.T, surprise[None])[0] * (root**-1) ** 2
+    return _plus(factor, times_upper(G.T, U), dD, dtheta)
 
 
 def allow_for_rounding(factor: Factor, squares: Array) -> Factor:
@@ -99,27 +118,26 @@ def allow_for_rounding(factor: Factor, squares: Array) -> Factor:
 
 def _plus(factor: Factor, *changes: Array) -> Factor:
     totals, lost = zip(*map(compensated_add, factor[:3], factor[3:], changes))
-    L, L_lost = (jnp.where(_below(len(x)), x, 0) for x in (totals[0], lost[0]))
-    return Factor(L, *totals[1:], L_lost, *lost[1:])
+    U = either(lambda: unit_upper(totals[0]), lambda: totals[0])
+    return Factor(U, *totals[1:], *lost)
 
 
-def _lifted(B: Array) -> Array:
+def _lift(like: Array) -> float:
     """On collinear features the ridge can fall below B's last digit. Raising the diagonal by a few
     units in the last place keeps the rounded B positive definite.
     """
-    lift = 2 * len(B) ** 0.5 * float(jnp.finfo(B.dtype).eps)
-    return jnp.where(np.eye(len(B), dtype=bool), B * (1 + lift), B)
+    return 2 * len(like) ** 0.5 * float(jnp.finfo(like.dtype).eps)
+
+
+def _lifted(B: Array) -> Array:
+    return jnp.where(np.eye(len(B), dtype=bool), B * (1 + _lift(B)), B)
 
 
 def _cholesky(B: Array) -> tuple[Array, Array]:
     """L below its diagonal, and the root of D."""
     lower = cholesky(B)
     root = jnp.diagonal(lower)
-    return jnp.where(_below(len(B)), lower * root**-1, 0), root
-
-
-def _below(dim: int) -> Array:
-    return jnp.tri(dim, k=-1, dtype=bool)
+    return jnp.where(above(len(B)).T, lower * root**-1, 0), root
 
 
 def _on_diagonal(entries: Array) -> Array:

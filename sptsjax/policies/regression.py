@@ -1,5 +1,6 @@
 """The running ridge regression (B, y, t) that every learning policy keeps."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -13,7 +14,7 @@ from sptsjax.policies import factor
 from sptsjax.policies.factor import Factor
 
 # With this many features for each term, d^2 steps for each beat d^3 for them all.
-FEATURES_PER_TERM_IN_SCALARS, FEATURES_PER_TERM_IN_ARRAYS = 6, 128
+IN_SCALARS, IN_COLUMNS, IN_ARRAYS = 6, 3, 12
 
 
 class _Fields(NamedTuple):
@@ -116,16 +117,15 @@ def absorb(state: State, rows: Array, terms_of: Callable[[Array], Terms]) -> Sta
 
 
 def _add_terms(kept: Factor, terms: Terms, raw: Array) -> Factor:
-    def add(features_per_term: int) -> Factor:
-        if len(terms.x) <= max(1, len(kept.D) // features_per_term):
-            return _one_by_one(kept, terms, raw)
-        return factor.add(kept, *terms.sums())
+    def add(features_per_term: int, few: Callable[[], Factor]) -> Callable[[], Factor]:
+        is_few = len(terms.x) * features_per_term <= len(kept.D)
+        return few if is_few else lambda: factor.add(kept, *terms.sums())
 
-    if not 1 < len(terms.x) <= len(kept.D) // FEATURES_PER_TERM_IN_SCALARS:
-        return add(FEATURES_PER_TERM_IN_ARRAYS)
-    return either(
-        lambda: add(FEATURES_PER_TERM_IN_SCALARS), lambda: add(FEATURES_PER_TERM_IN_ARRAYS)
-    )
+    one_by_one = functools.partial(_one_by_one, kept, terms, raw)
+    at_once = functools.partial(factor.add_few, kept, *terms)
+    if len(terms.x) == 1:
+        return one_by_one()
+    return either(add(IN_SCALARS, one_by_one), add(IN_ARRAYS, at_once), add(IN_COLUMNS, at_once))
 
 
 def _one_by_one(kept: Factor, terms: Terms, raw: Array) -> Factor:

@@ -14,7 +14,7 @@ from sptsjax.core.types import Key, KeyWords, PolicyState
 from sptsjax.environments.confounders import Situation
 from sptsjax.environments.environment import ArmSet, Environment
 from sptsjax.policies.base import Policy, check_policy_type
-from sptsjax.policies.choice import Decision
+from sptsjax.policies.choice import Decision, Played
 from sptsjax.rounds.keys import as_key
 from sptsjax.rounds.step import Step, Truth, mean_of
 
@@ -82,8 +82,8 @@ def play_round(
     arm = decision.arm.astype(jnp.int32)
     mean = mean_of(arm, means)
     reward = _one_number("noise", env.noise(noise_key, nu + mean))
-    # With no arm the run has failed, so `update` need not spend time on keeping its state.
-    state = policy.update(run.state, contexts, decision._replace(arm=jnp.maximum(arm, 0)), reward)
+    # With no arm the run has failed, and its state no longer matters.
+    state = policy.update(run.state, contexts, Played(jnp.maximum(arm, 0), decision.probs), reward)
     check_state_is_kept(policy, run.state, state)
 
     loss = means.max() - mean
