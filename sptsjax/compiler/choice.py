@@ -5,16 +5,19 @@ import os
 
 import jax
 
-from sptsjax.compiler.forms import ArrayForm, ColumnForm, Form, ScalarForm
+from sptsjax.compiler.forms import COLUMN_RUNS, ArrayForm, ColumnForm, Form, ScalarForm
 from sptsjax.compiler.graph import Unsupported
 from sptsjax.compiler.recurrence import Recurrence
 from sptsjax.compiler.scalars import ScalarStep
 from sptsjax.core import checks
+from sptsjax.core.trees import bytes_of
 from sptsjax.core.types import Device
 
 OLDEST_CARD = 9.0  # compute capability: Mosaic GPU begins with Hopper
 OLDEST_JAX = (0, 11)
 LARGEST_SCALAR_ON_A_GPU = 10_000  # operations; beyond this, it makes more launches than arrays do
+FEWEST_IN_COLUMNS = 8  # runs; columns are 3 to 10 times as fast as arrays, but always play 32
+MOST_BYTES_IN_COLUMNS = 200_000  # of a lane's carry; beyond this, a block outgrows the cache
 
 _log = logging.getLogger("sptsjax")
 
@@ -25,9 +28,11 @@ def wanted_form() -> str:
     return wanted
 
 
-def choose_forms(recurrence: Recurrence, device: Device) -> list[Form]:
+def choose_forms(recurrence: Recurrence, device: Device, runs: int = COLUMN_RUNS) -> list[Form]:
     """The fastest first. Each stands in for the one before, and the last runs whatever JAX can."""
     wanted, forms = wanted_form(), list[Form]()
+    has_columns = device.platform == "cpu" and runs >= FEWEST_IN_COLUMNS
+    has_columns = has_columns and bytes_of(recurrence.carry) <= MOST_BYTES_IN_COLUMNS
     try:
         if wanted not in ("column", "array"):
             step = ScalarStep(recurrence)
@@ -37,8 +42,8 @@ def choose_forms(recurrence: Recurrence, device: Device) -> list[Form]:
             if wanted == "kernel" or (wanted == "auto" and _runs_kernels(device)):
                 forms.insert(0, _kernel_form(step, device))
     except Exception as reason:
-        _log.info("Using the %s form, because of %r", forms[0].name if forms else "array", reason)
-    if wanted == "column":
+        _log.info("This round has no %s form, because of %r", "kernel" if forms else "scalar", reason)
+    if wanted == "column" or (has_columns and wanted != "array" and not forms):
         forms.append(ColumnForm(recurrence))
     return [*forms, ArrayForm(recurrence)]
 

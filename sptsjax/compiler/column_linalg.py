@@ -103,7 +103,8 @@ def triangular_solve(
         for j in range(start, start + rest.shape[1])[::way]:
             known = (x * (a[k, j] if is_transposed else a[j, k]) for k, x in solved.items())
             x = functools.reduce(jnp.subtract, known, rest[:, j - start])
-            solved[j] = stored(x if unit_diagonal else x / a[j, j])
+            x = x if unit_diagonal else x / a[j, j]
+            solved[j] = stored(x) if len(rows) > 1 else x  # one row is quicker to solve again
         panels[start] = stored(jnp.stack(list(solved.values())[::way], 1))
     x = stored(jnp.concatenate(list(panels.values())[::way], 1))
     return x[0] if b.ndim == 2 else x.swapaxes(0, 1) if left_side else x

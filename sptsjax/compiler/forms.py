@@ -27,6 +27,8 @@ from sptsjax.compiler.tables import Table, nodes_in
 from sptsjax.core import lapack
 from sptsjax.core.types import Leaves, PyTree
 
+COLUMN_RUNS = 32  # LLVM would unroll a shorter loop, and then not vectorise it
+
 
 class Stepper(NamedTuple):
     play: Callable[[Arrays, Array, Array], Arrays]  # (state, first step, last step)

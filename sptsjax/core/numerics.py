@@ -9,10 +9,8 @@ def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Arra
 
     A plain float32 sum stops growing after about 10^7 terms and is biased long before.
     """
-    term = term + lost
-    if term.ndim < 2:
-        new_total = total + term
-        return new_total, term - (new_total - total)
-    # XLA updates both matrices in place only if it keeps the term, and makes the sum twice.
-    term, one = (lax.optimization_barrier(x) for x in (term, jnp.ones((), term.dtype)))
-    return total + term, term - ((total + term * one) - total)
+    # Told to keep the term and to write the total last, XLA updates matrices in place.
+    in_order = lax.optimization_barrier if jnp.ndim(total) > 1 else lambda arrays: arrays
+    term = in_order(term + lost)
+    total, term, lost = in_order((total, term, term - ((total + term) - total)))
+    return total + term, lost

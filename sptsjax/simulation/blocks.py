@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sptsjax.compiler.forms import Form, ScalarForm
+from sptsjax.compiler.forms import COLUMN_RUNS, ColumnForm, Form, ScalarForm
 from sptsjax.compiler.kernels import Block
 from sptsjax.core.types import Device
 from sptsjax.runtime.tasks import even_size
@@ -13,7 +13,7 @@ from sptsjax.runtime.tasks import even_size
 VECTOR = 16  # float32 lanes in the widest CPU register
 CPU_LANES = 512  # fewer pay too much for each kernel's call, and more leave the cache
 LARGE_ROUND = 9000  # scalar operations
-CPU_ARRAY_BYTES = 2**23
+CPU_ARRAY_BYTES, COLUMN_BYTES = 2**22, 2**23
 
 WARP, THREAD_BLOCK = 32, 128
 ACCELERATOR_LANES = 2**16  # twice what an H100 runs at once; more would leave the host idle
@@ -37,6 +37,9 @@ def arrange(devices: Sequence[Device], values: int, runs: int) -> np.ndarray:
 
 def cpu_block(form: Form, lane_bytes: int, values: int, runs: int, workers: int) -> Block:
     """The largest block that suits a core and leaves work for every worker."""
+    if isinstance(form, ColumnForm):
+        most = min(COLUMN_BYTES // (COLUMN_RUNS * lane_bytes), values * -(-runs // COLUMN_RUNS) // workers)
+        return Block(even_size(values, max(1, most)), COLUMN_RUNS)
     lanes, vector = min(CPU_LANES, CPU_ARRAY_BYTES // lane_bytes), 1
     if isinstance(form, ScalarForm):
         # Where the state outgrows the first cache, a power of two would crowd a few sets.

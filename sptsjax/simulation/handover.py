@@ -138,7 +138,7 @@ def compile_for_engine(scan: BatchedScan) -> Callable[..., list[np.ndarray]] | N
     try:
         with precision(dtype), jax.core.eval_context():
             recurrence = ScanRecurrence(scan, grid)
-            form, *others = choose_forms(recurrence, _own_device())
+            form, *others = choose_forms(recurrence, _own_device(), grid.runs)
             if not others:
                 return None
             lane_bytes = 4 * bytes_of(recurrence.carry)

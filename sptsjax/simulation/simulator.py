@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from sptsjax.compiler.choice import choose_forms, wanted_form
-from sptsjax.compiler.forms import Form
+from sptsjax.compiler.forms import COLUMN_RUNS, Form
 from sptsjax.compiler.launches import Arrays
 from sptsjax.core.description import describe
 from sptsjax.core.errors import InputError
@@ -136,7 +136,8 @@ class Simulator:
     ) -> list[Task]:
         runs, keys = max(sharing.items(), key=lambda item: len(item[0]) * len(item[1]))
         with precision(self.options.dtype):
-            forms = _forms(group.recurrence, self.devices[0], group.code, wanted_form())
+            shown = min(len(runs), COLUMN_RUNS)  # more make no difference
+            forms = _forms(group.recurrence, self.devices[0], shown, group.code, wanted_form())
         devices = blocks.arrange(self.devices, len(keys), len(runs))
         share = -(-len(keys) // len(devices)), -(-len(runs) // len(devices[0]))
         workers = -(-all_workers(self.workers, processes) // len(self._groups))
@@ -205,6 +206,6 @@ class Simulator:
 
 
 @functools.lru_cache(maxsize=32)
-def _forms(recurrence: SimulatedRun, device: Device, code: str, wanted: str) -> list[Form]:
+def _forms(recurrence: SimulatedRun, device: Device, runs: int, code: str, wanted: str) -> list[Form]:
     """The last two arguments are here so that a change to either misses the cache."""
-    return choose_forms(recurrence, device)
+    return choose_forms(recurrence, device, runs)
