@@ -76,8 +76,10 @@ class XlaForm:
         stepper = self.prepare(settings, keys, block)
 
         def to_stop(index: Array, carry: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
-            state = stepper.play(carry[0], stops[index] + 1, stops[index + 1])
-            rows = zip(carry[1], stepper.record(state, stops[index + 1]))
+            last = stops[index + 1]
+            first = last if self.recurrence.stops_at_every_step else stops[index] + 1
+            state = stepper.play(carry[0], first, last)
+            rows = zip(carry[1], stepper.record(state, last))
             return state, [lax.dynamic_update_index_in_dim(*x, index, 0) for x in rows]
 
         blank = [
@@ -248,4 +250,4 @@ def _needed_leaves(recurrence: Recurrence) -> list[int]:
 def _steps(
     play: Callable[[Array, Arrays], Arrays], state: Arrays, first: Array, last: Array
 ) -> Arrays:
-    return lax.fori_loop(first, last + 1, play, state)
+    return play(last, state) if first is last else lax.fori_loop(first, last + 1, play, state)

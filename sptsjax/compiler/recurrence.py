@@ -30,6 +30,8 @@ class Recurrence:
     value in every lane.
     """
 
+    stops_at_every_step = False  # a promise that saves a loop between records
+
     def __init__(self, settings: Sequence[jax.ShapeDtypeStruct], swept: Sequence[bool]) -> None:
         self.settings, self.swept = list(settings), tuple(swept)
 

@@ -40,8 +40,10 @@ class ScalarStep:
 
         successor = dict(zip(nodes_of(carry), nodes_of(after)))
         needed: set[Node] = set()
-        self._settled = {x: y.detail for x, y in successor.items() if y.is_constant}
-        pending = self.recorded + [x for x in nodes_of(self._kept) if x not in self._settled]
+        # Kept numbers that end as constants, or as copies of others, need not be carried for that.
+        self._last = {x: successor[x] for x in nodes_of(self._kept)}
+        distinct = {y: x for x, y in self._last.items() if not y.is_constant}
+        pending = self.recorded + list(distinct.values())
         while pending:
             found = ancestors(pending, needed)
             needed.update(found)
@@ -62,9 +64,11 @@ class ScalarStep:
 
     def kept_of(self, state: Leaves) -> list[np.ndarray]:
         """The leaves of the carry that are kept, from an array for each node of `state`."""
-        lanes = state[0].shape
-        arrays = {node: np.broadcast_to(value, lanes) for node, value in self._settled.items()}
-        arrays.update(zip(self.state, state))
+        lanes, ends = state[0].shape, dict(zip(self.next_state, state))
+        arrays = {
+            x: np.broadcast_to(y.detail, lanes) if y.is_constant else ends[y]
+            for x, y in self._last.items()
+        }
         stacks = (np.reshape([arrays[x] for x in c.flat], (c.size, *lanes)) for c in self._kept)
         return [np.moveaxis(x, 0, -1).reshape(lanes + c.shape) for x, c in zip(stacks, self._kept)]
 

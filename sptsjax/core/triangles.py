@@ -5,7 +5,6 @@ row of it is one vector.
 """
 
 import functools
-from collections.abc import Iterable
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +24,11 @@ def above(dim: int) -> Array:
 def unit_upper(matrix: Array) -> Array:
     """What lies above the diagonal, with ones on it. Scalars then know the rest, and skip it."""
     return jnp.where(above(len(matrix)), matrix, jnp.eye(len(matrix), dtype=matrix.dtype))
+
+
+def mirrored(matrix: Array) -> Array:
+    """A matrix that is symmetric but for rounding. Scalars then compute only half of it."""
+    return either(lambda: jnp.where(above(len(matrix)), matrix.T, matrix), lambda: matrix)
 
 
 @lapack.guarded
@@ -79,9 +83,9 @@ def low_rank_times_upper(left: Array, right: Array, U: Array) -> Array:
             jnp.pad(x, [(0, -dim % size), (0, 0)]).reshape(-1, size, x.shape[1])
             for x in (left.T, right.T, U)
         )
-        own = _stored(_panel_products(rights.mT, rows))
+        own = lax.optimization_barrier(_panel_products(rights.mT, rows))
         later = jnp.tensordot(np.tri(len(own), k=-1, dtype=U.dtype).T, own, 1)
-        within = _stored(jnp.triu(_panel_products(lefts, rights.mT), 1))
+        within = lax.optimization_barrier(jnp.triu(_panel_products(lefts, rights.mT), 1))
         product = _panel_products(lefts, later) + _panel_products(within, rows)
         return product.reshape(-1, dim)[:dim]
 
@@ -90,8 +94,5 @@ def low_rank_times_upper(left: Array, right: Array, U: Array) -> Array:
 
 def _panel_products(left: Array, right: Array) -> Array:
     """left @ right over a short axis. Written out, it fuses with what reads it."""
-    terms: Iterable[Array] = (left[:, :, k, None] * right[:, None, k] for k in range(left.shape[2]))
+    terms = (left[:, :, k, None] * right[:, None, k] for k in range(left.shape[2]))
     return sum(terms, jnp.zeros((), left.dtype))
-
-
-_stored = lax.optimization_barrier

@@ -9,6 +9,7 @@ from jax import Array
 
 from sptsjax.core.numerics import compensated_add
 from sptsjax.core.operations import either, weighted_sums
+from sptsjax.core.triangles import mirrored
 from sptsjax.core.types import PyTree
 from sptsjax.policies import factor
 from sptsjax.policies.factor import Factor
@@ -113,7 +114,8 @@ def absorb(state: State, rows: Array, terms_of: Callable[[Array], Terms]) -> Sta
     if kept is not None:
         kept = factor.allow_for_rounding(kept, (raw.x.T * raw.weights * raw.x.T).sum(1))
         kept = _add_terms(kept, terms_of(factor.coordinates(kept, rows)), raw.x)
-    return accumulate(state, *raw.sums(), factor=kept)
+    state = accumulate(state, *raw.sums(), factor=kept)
+    return state._replace(B=mirrored(state.B), B_lost=mirrored(state.B_lost), factor=kept)
 
 
 def _add_terms(kept: Factor, terms: Terms, raw: Array) -> Factor:

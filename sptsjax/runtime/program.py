@@ -22,7 +22,7 @@ from sptsjax.core.types import Leaves, PyTree
 from sptsjax.rounds.keys import as_key, seed_words
 from sptsjax.runtime import cache
 
-STOPS_PER_CALL = 64
+STOPS_PER_CALL, STEPS_PER_CALL = 64, 512  # the second is for a stop at every step
 RECORDED_PER_CALL = 2**22  # numbers, where fewer stops can keep them to this
 ACCELERATOR_RECORDED_PER_CALL = 2**26
 
@@ -55,7 +55,8 @@ class Program:
         self.records = self.recurrence.traced.records
         most = RECORDED_PER_CALL if block.platform == "cpu" else ACCELERATOR_RECORDED_PER_CALL
         numbers = block.values * block.runs * sum(x.size for x in self.records.values())
-        self.stops_per_call = max(1, min(STOPS_PER_CALL, most // numbers))
+        stops = STEPS_PER_CALL if self.recurrence.stops_at_every_step else STOPS_PER_CALL
+        self.stops_per_call = max(1, min(stops, most // numbers))
         lanes = self.recurrence.swept, self.recurrence.kept_leaves, block, devices.shape
         self.identity = code, form.name, lanes, self.stops_per_call
         self._settings = [VALUES if swept else EVERYWHERE for swept in self.recurrence.swept]

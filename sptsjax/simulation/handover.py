@@ -102,6 +102,8 @@ class Carry(NamedTuple):
 
 
 class ScanRecurrence(Recurrence):
+    stops_at_every_step = True
+
     def __init__(self, scan: BatchedScan, grid: Grid) -> None:
         self.scan = scan
         self.own = [at for at in range(scan.settings) if grid.varies(at)[1]]

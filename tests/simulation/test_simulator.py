@@ -126,10 +126,14 @@ def test_a_changed_closure_is_never_answered_from_the_cache():
     assert (final(0.0) != final(5.0)).all()
 
 
-def test_an_operation_with_no_scalar_rule_still_runs():
-    env = SMALL.replace(confounder=lambda key, now: -jnp.sort(now.means)[-1])
-    assert isinstance(program_for(sx.BOSE(), env).form, ArrayForm)
-    ours, built_in = (sx.sweep({"p": sx.BOSE()}, e, runs=16, horizon=50) for e in (env, SMALL))
+@pytest.mark.parametrize(("runs", "form"), [(4, "array"), (40, "column")])
+def test_an_operation_with_no_scalar_rule_still_runs(runs, form):
+    def minus_best(key, now):
+        return -jnp.linalg.eigvalsh(jnp.diag(now.means))[-1]
+
+    env = SMALL.replace(confounder=minus_best)
+    ours, built_in = (sx.sweep({"p": sx.BOSE()}, e, runs=runs, horizon=50) for e in (env, SMALL))
+    assert ours.forms == [form]
     assert_mostly_equal(ours["p"].regret, built_in["p"].regret)
 
 

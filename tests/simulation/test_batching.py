@@ -1,0 +1,179 @@
+"""`simulate` under the user's `vmap`: the engine gives what the plain scan gives."""
+
+import functools
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sptsjax as sx
+from sptsjax.simulation import handover
+
+ENV = sx.Environment(sx.Ball(2, 3), [0.5, -0.5, 0.3], sx.MinusBest())
+KEYS = jax.random.split(jax.random.key(1), 21)
+VALUES = np.array([0.05, 0.2, 0.6], np.float32)
+HORIZON = 70
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU hands over")
+
+
+@pytest.fixture(autouse=True)
+def any_size(monkeypatch):
+    monkeypatch.setattr(handover, "FEWEST_ROUNDS", 0)
+
+
+def run(key, v=0.2, sd=0.1, **options):
+    env = ENV.replace(noise=sx.GaussianNoise(sd))
+    return sx.simulate(key, sx.SemiparametricTS(v=v), env, HORIZON, **options)
+
+
+def calls_back(function, *arguments):
+    return "callback" in jax.jit(functools.partial(function)).lower(*arguments).as_text()
+
+
+def assert_as_plain(function, *arguments, lanes=1):
+    """Most lanes must agree in every result: rounding may tip a rare choice."""
+    assert calls_back(function, *arguments)
+    ours = jax.jit(functools.partial(function))(*arguments)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPTSJAX_FORM", "array")
+        jax.clear_caches()
+        assert not calls_back(function, *arguments)
+        plain = jax.jit(functools.partial(function))(*arguments)
+    jax.clear_caches()
+    assert jax.tree.structure(ours) == jax.tree.structure(plain)
+    for x, y in zip(jax.tree.leaves(ours), jax.tree.leaves(plain)):
+        assert (x.shape, x.dtype) == (y.shape, y.dtype)
+        close = np.isclose(x, y, rtol=1e-3, atol=1e-3, equal_nan=True)
+        assert close.reshape(*x.shape[:lanes], -1).all(-1).mean() >= 0.9
+
+
+def test_the_whole_trace_with_observers():
+    observe = {"probs": lambda step: step.decision.probs, "loss": sx.Total(lambda step: step.loss)}
+    assert_as_plain(jax.vmap(functools.partial(run, observe=observe)), KEYS)
+
+
+def test_values_outside_and_inside_the_keys():
+    def regret(key, v, sd):
+        return run(key, v, sd).regret
+
+    inner = jax.vmap(jax.vmap(regret, (None, None, 0)), (0, None, None))
+    assert_as_plain(jax.vmap(inner, (None, 0, None)), KEYS, VALUES, VALUES[:2], lanes=3)
+
+
+def test_each_key_with_its_own_value_state_and_closure():
+    def resumed(key, v, y):
+        state = sx.SemiparametricTS().init(3)._replace(y=y)
+        trace = run(key, v, state=state, observe={"shift": lambda step: step.reward + y[0]})
+        return trace.state.y, trace.observed
+
+    starts = jax.random.normal(KEYS[0], (3, 21))
+    assert_as_plain(jax.vmap(resumed, (0, 0, 1)), KEYS, jnp.linspace(0.1, 1, 21), starts)
+
+
+@pytest.mark.slow
+def test_one_key_and_only_the_last_state():
+    assert_as_plain(jax.vmap(lambda v: run(KEYS[0], v).state.B), jnp.linspace(0.1, 1, 10))
+
+
+@pytest.mark.slow
+def test_failed_runs_in_float64():
+    def spoilt(key, now):
+        return jnp.where(jax.random.uniform(key) < 0.01, jnp.nan, 0)
+
+    def play(key):
+        trace = sx.simulate(key, sx.LinUCB(), ENV.replace(confounder=spoilt), HORIZON)
+        return trace.regret, trace.failed_at
+
+    with jax.enable_x64(True):
+        assert_as_plain(jax.vmap(play), KEYS)
+        regret, failed_at = jax.vmap(play)(KEYS)
+    assert regret.dtype == np.float64
+    assert 0 < np.count_nonzero(failed_at) < len(KEYS)
+
+
+@pytest.mark.slow
+def test_a_round_in_columns_inside_the_users_own_loop():
+    env = ENV.replace(confounder=lambda key, now: jnp.linalg.eigvalsh(jnp.diag(now.means))[0])
+
+    def rounds(keys):
+        def again(v, _):
+            regret = jax.vmap(lambda key: sx.simulate(key, sx.LinearTS(v), env, 20).regret)(keys)
+            return 2 * v, regret
+
+        return jax.lax.scan(again, 0.1, length=2)[1]
+
+    assert_as_plain(rounds, KEYS, lanes=2)
+
+
+def test_an_exported_program_stands_alone():
+    batched = jax.jit(jax.vmap(lambda words: run(words).regret[-1]))
+    words = jax.random.key_data(KEYS)
+    exported = jax.export.export(batched)(words)
+    assert "callback" not in exported.mlir_module()
+    assert np.isclose(exported.call(words), batched(words), rtol=1e-3).mean() >= 0.9
+
+
+PRELUDE = """
+import jax, numpy as np, sptsjax as sx
+env = sx.Environment(sx.Ball(2, 3), [0.5, -0.5, 0.3])
+def regrets(keys, v=0.1, horizon=1000):
+    return jax.vmap(lambda key: sx.simulate(key, sx.LinearTS(v), env, horizon).regret[-1])(keys)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("axis", ["Auto", "Explicit"])
+def test_sharded_keys(axis):
+    script = f"""
+keys = jax.random.split(jax.random.key(0), 32)
+mesh = jax.make_mesh((2,), ("runs",), (jax.sharding.AxisType.{axis},))
+ours = jax.jit(regrets)(jax.device_put(keys, jax.NamedSharding(mesh, jax.P("runs"))))
+assert len(ours.devices()) == 2
+assert np.isclose(np.asarray(ours), jax.jit(regrets)(keys), rtol=1e-3).mean() >= 0.9
+"""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", PRELUDE + script], check=True, timeout=200, env=environment)
+
+
+@pytest.mark.slow
+def test_many_at_once_do_not_wait_for_each_others_threads():
+    script = """
+def several(keys, x):
+    return sum(regrets(keys, 0.1 + 0 * (x @ (x + k))[0, 0]) for k in range(6))
+for _ in range(5):
+    total = jax.jit(several)(jax.random.split(jax.random.key(0), 32), np.ones((300, 300)))
+    assert (total > 0).all()
+"""
+    subprocess.run([sys.executable, "-c", PRELUDE + script], check=True, timeout=200)
+
+
+@pytest.mark.slow
+def test_ctrl_c_stops_it():
+    script = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def forever(keys):
+    return jax.lax.fori_loop(0, 10**6, lambda k, total: total + regrets(keys, 0.1 + k, 10**6), np.zeros(32))
+keys = jax.random.split(jax.random.key(0), 32)
+compiled = jax.jit(forever).lower(keys).compile()
+print("ready", flush=True)
+print(compiled(keys))
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", PRELUDE + script], **pipes) as process:
+        try:
+            assert process.stdout.readline() == "ready\n"
+            time.sleep(0.5)
+            process.send_signal(signal.SIGINT)
+            output, errors = process.communicate(timeout=30)
+        finally:
+            process.kill()
+    assert not output
+    assert "KeyboardInterrupt" in errors
