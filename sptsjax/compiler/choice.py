@@ -42,7 +42,9 @@ def choose_forms(recurrence: Recurrence, device: Device, runs: int = COLUMN_RUNS
             if wanted == "kernel" or (wanted == "auto" and _runs_kernels(device)):
                 forms.insert(0, _kernel_form(step, device))
     except Exception as reason:
-        _log.info("This round has no %s form, because of %r", "kernel" if forms else "scalar", reason)
+        _log.info(
+            "This round has no %s form, because of %r", "kernel" if forms else "scalar", reason
+        )
     if wanted == "column" or (has_columns and wanted != "array" and not forms):
         forms.append(ColumnForm(recurrence))
     return [*forms, ArrayForm(recurrence)]

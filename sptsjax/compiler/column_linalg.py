@@ -24,7 +24,10 @@ def dot_general(
     left, right = stored(left), stored(right)
     left_free, right_free = (
         [axis for axis in range(x.ndim - 1) if axis not in (*batch, *summed)]
-        for x, batch, summed in [(left, left_batch, left_summed), (right, right_batch, right_summed)]
+        for x, batch, summed in [
+            (left, left_batch, left_summed),
+            (right, right_batch, right_summed),
+        ]
     )
     shape = [left.shape[axis] for axis in (*left_batch, *left_free)]
     shape += [*(right.shape[axis] for axis in right_free), max(left.shape[-1], right.shape[-1])]

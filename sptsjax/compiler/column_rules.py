@@ -76,7 +76,9 @@ def _moving(function: Callable[..., Array]) -> Rule:
     return rule
 
 
-def _broadcast(x: Array, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: Any) -> Array:
+def _broadcast(
+    x: Array, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: Any
+) -> Array:
     new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
     return widen(lax.expand_dims(x, new_axes), (*shape, x.shape[-1]))
 
@@ -185,8 +187,14 @@ def _wrap(primitive: Primitive, out: ShapedArray, params: Params, words: Array) 
     return Words(words[..., 0, :], words[..., 1, :]) if is_ours else NotImplemented
 
 
-def _bits(key: Words, bit_width: int, shape: Sequence[int], num_streams: int = 1, **_: Any) -> Array:
-    return stored(threefry.joined(*_counted(key, shape), bit_width)) if num_streams == 1 else NotImplemented
+def _bits(
+    key: Words, bit_width: int, shape: Sequence[int], num_streams: int = 1, **_: Any
+) -> Array:
+    return (
+        stored(threefry.joined(*_counted(key, shape), bit_width))
+        if num_streams == 1
+        else NotImplemented
+    )
 
 
 def _fold_in(key: Words, data: Array, **_: Any) -> Words:
@@ -216,7 +224,9 @@ RULES: dict[str, Rule] = {
     "argmin": _arg_extreme(lax.min),
     "cumsum": _cumsum,
     "bitcast_convert_type": _bitcast,
-    "optimization_barrier": lambda primitive, out, params, *xs: jax.tree.map(at_hand, lax.optimization_barrier(list(xs))),
+    "optimization_barrier": lambda primitive, out, params, *xs: jax.tree.map(
+        at_hand, lax.optimization_barrier(list(xs))
+    ),
     "iota": lambda primitive, out, params: primitive.bind(**params)[..., None],
     "broadcast_in_dim": _moving(_broadcast),
     "reshape": lambda primitive, out, params, x: (

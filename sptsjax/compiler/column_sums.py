@@ -69,7 +69,9 @@ def running(x: Array, axis: int, reverse: bool) -> Array:
         return stored(_partial_sums(x, axis, lax.le if reverse else lax.ge))
     x = padded(x, axis, 0, -length % GROUP)
     groups = x.reshape(*x.shape[:axis], -1, GROUP, *x.shape[axis + 1 :])
-    before = stored(_partial_sums(fold(lax.add, groups, axis + 1), axis, lax.lt if reverse else lax.gt))
+    before = stored(
+        _partial_sums(fold(lax.add, groups, axis + 1), axis, lax.lt if reverse else lax.gt)
+    )
     sums = _partial_sums(groups, axis + 1, lax.le if reverse else lax.ge)
     sums = stored(sums + jnp.expand_dims(before, axis + 1))
     return lax.slice_in_dim(sums.reshape(x.shape), 0, length, axis=axis)

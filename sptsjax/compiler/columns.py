@@ -57,7 +57,7 @@ def _apply(equation: JaxprEqn, operands: Columns) -> Columns:
         return _evaluate(params[CALLS[primitive.name]], operands)
     if primitive.name in DECOMPOSITIONS:
         return _evaluate(decomposed(equation), operands)
-    results = NotImplemented
+    results: Any = NotImplemented
     types: Any = [x.aval for x in (*equation.outvars, *equation.invars)]
     if primitive.name in CONTROL_FLOW:
         results = CONTROL_FLOW[primitive.name](equation, operands)
@@ -141,7 +141,9 @@ def _scan(equation: JaxprEqn, operands: Columns) -> Columns:
     fixed, carry, xs = parts_of_scan(equation, operands)
     lanes, (fixed, xs) = _lanes_of(operands), jax.tree.map(stored, (fixed, xs))
     # A loop's counter stays the same in every lane, so that indexing with it costs nothing.
-    is_shared = [_lanes_of(x) == 1 and _counts(body, len(fixed) + at, at) for at, x in enumerate(carry)]
+    is_shared = [
+        _lanes_of(x) == 1 and _counts(body, len(fixed) + at, at) for at, x in enumerate(carry)
+    ]
 
     def settle(carry: Columns) -> Columns:
         return [x if shared else _in_lanes(x, lanes) for x, shared in zip(carry, is_shared)]
@@ -178,7 +180,9 @@ def _while(equation: JaxprEqn, operands: Columns) -> Columns:
 
         def unless_stopped(old: Array, new: Array) -> Array:
             # Under `vmap`, the verdict has an entry for each of the batch.
-            return _select(jnp.expand_dims(goes_on, range(goes_on.ndim - 1, old.ndim - 1)), old, new)
+            return _select(
+                jnp.expand_dims(goes_on, range(goes_on.ndim - 1, old.ndim - 1)), old, new
+            )
 
         return with_verdict(jax.tree.map(unless_stopped, carry, after))
 

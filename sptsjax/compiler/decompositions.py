@@ -44,7 +44,7 @@ def _gamma(key: Key, shapes: Array, log_space: bool, **_: object) -> Array:
     from jax._src.random.core import _gamma_one
 
     keys = jax.vmap(lambda one: jax.random.split(one, shapes.size // key.size))(key.ravel())
-    draw = functools.partial(_gamma_one, log_space=log_space)
+    draw: Any = functools.partial(_gamma_one, log_space=log_space)
     return jax.vmap(draw)(keys.ravel(), shapes.ravel()).reshape(shapes.shape)
 
 

@@ -33,8 +33,13 @@ CPU_OPTIONS: Options = {
     ),
     "xla_cpu_prefer_vector_width": 512,
 }
+# The column form has no such fusion, and is only slower without its options.
+# - JAX 0.10 drops optimisation barriers before it fuses.
+# - At its highest level, LLVM unrolls a loop over 32 lanes and then cannot vectorise it.
 COLUMN_OPTIONS: Options = CPU_OPTIONS | {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting,cse_barrier_expander",
+    "xla_disable_hlo_passes": (
+        "cse_barrier_expander,cpu-parallel-task-assigner,small-while-loop-hoisting"
+    ),
     "xla_backend_optimization_level": 2,
 }
 

@@ -15,8 +15,8 @@ Cells = np.ndarray  # of dtype object: one Node for each entry of the array that
 
 # Elementwise, but XLA cannot compile them all inside a fusion, and Pallas has no rule for them.
 SPECIAL_FUNCTIONS = """
-    tan asin acos atan sinh cosh asinh acosh atanh cbrt exp2 lgamma digamma igamma igammac bessel_i0e
-    bessel_i1e population_count clz round round_to_even
+    tan asin acos atan sinh cosh asinh acosh atanh cbrt exp2 lgamma digamma igamma igammac
+    bessel_i0e bessel_i1e population_count clz round round_to_even
 """.split()  # noqa: SIM905
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 COMMUTATIVE = {"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"}
@@ -40,7 +40,7 @@ class Unsupported(Exception):
 class Node:
     """One scalar, or `rows` of them that the same operations make, as many random draws are.
 
-    `detail` is a constant's value, a loop's body, a lookup's offsets, or the position of an item or a row.
+    `detail` is a constant's value, a loop's body, a lookup, or the place of an item or a row.
     """
 
     __slots__ = ("args", "detail", "dtype", "graph", "op", "order", "rows")

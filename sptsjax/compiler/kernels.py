@@ -21,7 +21,9 @@ RENAMED = {
     "or": lax.bitwise_or,
     "xor": lax.bitwise_xor,
     "not": lax.bitwise_not,
-    "round_to_even": functools.partial(lax.round, rounding_method=lax.RoundingMethod.TO_NEAREST_EVEN),
+    "round_to_even": functools.partial(
+        lax.round, rounding_method=lax.RoundingMethod.TO_NEAREST_EVEN
+    ),
 }
 
 

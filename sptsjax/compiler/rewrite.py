@@ -20,8 +20,8 @@ from sptsjax.compiler.graph import (
 )
 from sptsjax.compiler.indexing import select
 from sptsjax.compiler.rules import RULES
-from sptsjax.compiler.threefry import Key
 from sptsjax.compiler.tables import LARGEST_IN_CELLS, Table, Value, cells_of, nodes_in
+from sptsjax.compiler.threefry import Key
 from sptsjax.core import lapack
 from sptsjax.core.types import PyTree
 
@@ -90,8 +90,9 @@ def _evaluate(graph: Graph, closed: ClosedJaxpr, arguments: Sequence[Value]) -> 
         values[variable] = _constant(graph, constant, _type_of(variable))
 
     def read(atom: Literal | Var) -> Value:
-        is_literal = isinstance(atom, Literal)
-        return _constant(graph, atom.val, _type_of(atom)) if is_literal else values[atom]
+        if isinstance(atom, Literal):
+            return _constant(graph, atom.val, _type_of(atom))
+        return values[atom]
 
     for equation in needed_equations(jaxpr):
         results = _apply(graph, equation, [read(atom) for atom in equation.invars])
@@ -172,7 +173,9 @@ def _scan(graph: Graph, equation: JaxprEqn, operands: list[Value]) -> list[Cells
     if length > 2 and counts and simple and not equation.params["reverse"]:
 
         def turn(counter: Node, now: list[Cells]) -> list[Cells]:
-            return _in_cells(graph, body, fixed + now + [cell(counter.astype(_dtype(x))) for x in xs])
+            return _in_cells(
+                graph, body, fixed + now + [cell(counter.astype(_dtype(x))) for x in xs]
+            )
 
         return _loop(graph, length, carry, turn)
     if length == 0:
@@ -234,4 +237,9 @@ def _is_numeric(cells: Cells) -> bool:
     return all(isinstance(entry, Node) for entry in cells.flat)
 
 
-CONTROL_FLOW: dict[str, Callable[..., Sequence[Value]]] = {"cond": _cond, "scan": _scan, "while": _while, "custom_linear_solve": _linear_solve}
+CONTROL_FLOW: dict[str, Callable[..., Sequence[Value]]] = {
+    "cond": _cond,
+    "scan": _scan,
+    "while": _while,
+    "custom_linear_solve": _linear_solve,
+}

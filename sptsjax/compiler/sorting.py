@@ -31,7 +31,10 @@ def sort(*operands: Cells, dimension: int, num_keys: int, graph: Graph, **_: obj
             for key in reversed(range(num_keys)):
                 could = swap.apply("and", before(rows[i, key], rows[j, key]).apply("not"))
                 swap = before(rows[j, key], rows[i, key]) | could
-            rows[i], rows[j] = each(swap.where, rows[j], rows[i]), each(swap.where, rows[i], rows[j])
+            rows[i], rows[j] = (
+                each(swap.where, rows[j], rows[i]),
+                each(swap.where, rows[i], rows[j]),
+            )
     return [np.moveaxis(table[..., at], -1, dimension) for at in range(len(operands))]
 
 

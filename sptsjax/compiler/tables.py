@@ -56,7 +56,9 @@ class Table:
             first += clamped * math.prod(self.shape[axis + 1 :])
         offsets = np.ravel_multi_index(tuple(np.indices(sizes)), self.shape).ravel()
         constant = None if isinstance(self.source, Node) else self.source.ravel()
-        node = Node(self.graph, "take", (first, *nodes_in(self)), self.dtype, Lookup(offsets, constant))
+        node = Node(
+            self.graph, "take", (first, *nodes_in(self)), self.dtype, Lookup(offsets, constant)
+        )
         node.rows = len(offsets)
         return self.graph.unpack(node, sizes)
 

@@ -7,6 +7,8 @@ from typing import TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sptsjax.core import meshes
+
 # The platforms for which two of the compiler's forms pick a branch of `lax.platform_dependent`.
 SCALARS, COLUMNS = "sptsjax_scalars", "sptsjax_columns"
 
@@ -48,7 +50,7 @@ def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: 
         def add(total: Array, index: Array) -> tuple[Array, None]:
             return total + total_of(size * index + jnp.arange(size, dtype=jnp.uint32)), None
 
-        return lax.scan(add, zero, jnp.arange(count // size, dtype=jnp.uint32))[0]
+        return meshes.scan(add, zero, jnp.arange(count // size, dtype=jnp.uint32))[0]
 
     sizes = min(8, 1000 // work), 250_000 // work, max(8, 20_000 // work)
     return either(*(functools.partial(in_groups, most) for most in sizes))

@@ -89,7 +89,9 @@ def low_rank_times_upper(left: Array, right: Array, U: Array) -> Array:
         product = _panel_products(lefts, later) + _panel_products(within, rows)
         return product.reshape(-1, dim)[:dim]
 
-    return either(by_entry, by_panel if dim > 2 * PANEL else lambda: jnp.triu(left.T @ right, 1) @ U)
+    return either(
+        by_entry, by_panel if dim > 2 * PANEL else lambda: jnp.triu(left.T @ right, 1) @ U
+    )
 
 
 def _panel_products(left: Array, right: Array) -> Array:

@@ -15,6 +15,7 @@ from sptsjax.core import checks, lapack
 from sptsjax.core.captured import watching_jit
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
+from sptsjax.core.meshes import on_any_mesh
 from sptsjax.core.types import Key, PolicyState, PyTree
 from sptsjax.policies import regression
 from sptsjax.policies.choice import Decision, Played
@@ -317,7 +318,7 @@ def _compiled_when_eager(function: Callable[..., Result]) -> Callable[..., Resul
         is_staged = has_tracers and checks.is_traced(jnp.add(0, 0))
         return (inline if is_staged else jitted)(policy, *arguments)
 
-    return call
+    return on_any_mesh(call)
 
 
 @_compiled_when_eager

@@ -29,7 +29,7 @@ class Decision(NamedTuple):
 
 
 class Played(Decision):
-    """A decision whose arm is known to exist, so that `update` need not be able to keep its state."""
+    """A decision whose arm is known to exist, so that `update` need not keep the old state."""
 
 
 def uniform_over(allowed: Array) -> Array:

@@ -12,9 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sptsjax.core import meshes
 from sptsjax.core.numerics import compensated_add
 from sptsjax.core.operations import either
-from sptsjax.core.triangles import above, cholesky, low_rank_times_upper, solve_unit, times_upper, unit_upper
+from sptsjax.core.triangles import (
+    above,
+    cholesky,
+    low_rank_times_upper,
+    solve_unit,
+    times_upper,
+    unit_upper,
+)
 from sptsjax.core.types import PyTree
 
 
@@ -30,9 +38,12 @@ class Factor(NamedTuple):
 
 
 def exact(L: Array, D: Array, theta: Array) -> Factor:
-    return Factor(unit_upper(L.T), D, theta, jnp.zeros_like(L), jnp.zeros_like(D), jnp.zeros_like(theta))
+    return Factor(
+        unit_upper(L.T), D, theta, jnp.zeros_like(L), jnp.zeros_like(D), jnp.zeros_like(theta)
+    )
 
 
+@meshes.on_any_mesh
 @jax.jit
 def of(B: Array, y: Array) -> Factor:
     """Factor B afresh."""
@@ -50,6 +61,7 @@ def whiten(factor: Factor, p: Array) -> tuple[Array, Array]:
     return (p * factor.theta).sum(1), p * lax.rsqrt(factor.D)
 
 
+@meshes.on_any_mesh
 @jax.jit
 def solve(factor: Factor, shift: Array | None = None) -> Array:
     """mu_hat, or with `shift`, mu_hat + L^-T D^-1/2 shift."""
@@ -90,7 +102,7 @@ def add_few(factor: Factor, p: Array, weights: Array, moments: Array) -> Factor:
 
     U, D, theta = factor[:3]
     columns = p.T, _lift(D) * (weights @ (p * p)), D, theta
-    _, (gains, dD, dtheta) = lax.scan(eliminate, (_on_diagonal(weights), moments), columns)
+    _, (gains, dD, dtheta) = meshes.scan(eliminate, (_on_diagonal(weights), moments), columns)
     return _plus(factor, low_rank_times_upper(gains.T, p, U), dD, dtheta)
 
 

@@ -98,8 +98,8 @@ class Program:
 
     def batch(self, settings: Leaves, keys: np.ndarray, carry: Carry) -> Batch:
         """Lanes that go on from a carry whose leaves begin with the axes (values, runs)."""
-        inputs = jax.device_put((settings, keys), self._sharding((self._settings, RUNS)))
-        return Batch(*inputs, self.place(self.form.pack(carry, self.block)))
+        settings, words = jax.device_put((settings, keys), self._sharding((self._settings, RUNS)))
+        return Batch(settings, words, self.place(self.form.pack(carry, self.block)))
 
     def place(self, state: Leaves) -> Arrays:
         return jax.device_put(state, self._sharding(LANES))

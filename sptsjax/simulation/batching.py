@@ -7,7 +7,7 @@ which results are read, and whether the program may call back. Otherwise it is a
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -130,7 +130,7 @@ def _lower_for_cpu(context: mlir.LoweringRuleContext, *operands: ir.Value, **par
         in_words,
         None,
         operands,
-        context.avals_in,
+        cast(list[ShapedArray], context.avals_in),
         sent,
         has_side_effect=False,
         returns_token=False,

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -71,6 +71,7 @@ class Grid:
         if math.prod(levels[at].size for at in by_run) < blocks.VECTOR:  # runs fill the vectors
             by_run = list(range(len(levels)))
         self.axes = [at for at in range(len(levels)) if at not in by_run], by_run
+        self.order = self.axes[0] + self.axes[1]
         self.values, self.runs = (math.prod(levels[at].size for at in x) for x in self.axes)
 
     def varies(self, operand: int) -> list[bool]:
@@ -85,14 +86,15 @@ class Grid:
             [self.levels[at].size if varies else 1 for at in axis]
             for axis, varies in zip(self.axes, self.varies(operand))
         ]
-        x = np.moveaxis(x, sum(self.axes, []), range(len(self.levels)))
-        return np.broadcast_to(x, (*sum(sizes, []), *own)).reshape(*map(math.prod, sizes), *own)
+        x = np.moveaxis(x, self.order, range(len(self.levels)))
+        return np.broadcast_to(x, (*sizes[0], *sizes[1], *own)).reshape(
+            *map(math.prod, sizes), *own
+        )
 
     def restore(self, x: np.ndarray) -> np.ndarray:
         """With an axis for each level, in place of (values, runs)."""
-        order = sum(self.axes, [])
-        x = x.reshape(*(self.levels[at].size for at in order), *x.shape[2:])
-        return np.moveaxis(x, range(len(order)), order)
+        x = x.reshape(*(self.levels[at].size for at in self.order), *x.shape[2:])
+        return np.moveaxis(x, range(len(self.order)), self.order)
 
 
 class Carry(NamedTuple):
@@ -121,7 +123,9 @@ class ScanRecurrence(Recurrence):
 
     def step(self, settings: Leaves, key: KeyWords, carry: Carry, t: Array) -> Carry:
         given = dict(zip(self.shared + self.own, [*settings, *carry.own]))
-        results = jaxpr_as_fun(self.scan.step)(*map(given.get, sorted(given)), key, *carry.carried, t)
+        results = jaxpr_as_fun(self.scan.step)(
+            *map(given.get, sorted(given)), key, *carry.carried, t
+        )
         return Carry(carry.own, results[: self.scan.carried], [results[at] for at in self.outputs])
 
     def record(self, settings: Leaves, key: KeyWords, carry: Carry, t: Array) -> Records:
@@ -157,7 +161,8 @@ def compile_for_engine(scan: BatchedScan) -> Callable[..., list[np.ndarray]] | N
 @functools.cache
 def _own_device() -> Device:
     """A CPU with threads of its own. The user's program may hold all of JAX's while it waits."""
-    return xla_client.make_cpu_client(num_devices=1).devices()[0]
+    client: Any = xla_client.make_cpu_client(num_devices=1)
+    return client.devices()[0]
 
 
 class _Handover:

@@ -206,6 +206,8 @@ class Simulator:
 
 
 @functools.lru_cache(maxsize=32)
-def _forms(recurrence: SimulatedRun, device: Device, runs: int, code: str, wanted: str) -> list[Form]:
+def _forms(
+    recurrence: SimulatedRun, device: Device, runs: int, code: str, wanted: str
+) -> list[Form]:
     """The last two arguments are here so that a change to either misses the cache."""
     return choose_forms(recurrence, device, runs)

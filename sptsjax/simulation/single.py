@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.extend.core import valid_jaxtype
 
-from sptsjax.core import checks, lapack
+from sptsjax.core import checks, lapack, meshes
 from sptsjax.core.captured import watching_jit
 from sptsjax.core.errors import InputError
 from sptsjax.core.trees import leaves_by_path, types_of
@@ -75,7 +75,7 @@ def simulate(
     """Play one run, and keep every round of it.
 
     This is a pure function, so it works under `jit` and `vmap`. It refuses `grad`, because choices
-    are not differentiable. For many runs, `sweep` is much faster.
+    are not differentiable. On a CPU, a `vmap` of it runs on the same engine as `sweep`.
 
     Args:
         key: any JAX key. With `run_key(seed, k)`, this is run k of a sweep with that seed.
@@ -100,7 +100,8 @@ def simulate(
     if not all(map(valid_jaxtype, jax.tree.leaves(state))):
         raise InputError(f"state must be a policy's state, such as trace.state, not {state!r:.80}")
     with jax.threefry_partitionable(True):
-        trace = _simulate(Configuration(policy, env, observers), _words(key), state, horizon)
+        play = meshes.on_any_mesh(_simulate)
+        trace = play(Configuration(policy, env, observers), _words(key), state, horizon)
     return trace._replace(observed={name: trace.observed[name] for name in observers})
 
 
@@ -161,12 +162,12 @@ def _play(words: KeyWords, configuration: Configuration, state: PolicyState, hor
 
         def play_some(carry: _Carry, rounds: Array) -> tuple[_Carry, PyTree]:
             draws = jax.vmap(lambda t: draw_round(env, constants, t))(rounds)
-            return lax.scan(functools.partial(play, constants), carry, (draws, rounds))
+            return meshes.scan(functools.partial(play, constants), carry, (draws, rounds))
 
         most = max(1, NUMBERS_AHEAD // math.prod(env.shape))
         ahead = max(count for count in range(1, most + 1) if horizon % count == 0)
         rounds = jnp.arange(1, horizon + 1, dtype=jnp.int32).reshape(-1, ahead)
-        carry, history = lax.scan(play_some, carry, rounds)
+        carry, history = meshes.scan(play_some, carry, rounds)
         return carry, jax.tree.map(lambda x: x.reshape(horizon, *x.shape[2:]), history)
 
     run, memories, *_ = first_carry(configuration)

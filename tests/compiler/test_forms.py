@@ -1,4 +1,4 @@
-"""Whatever `simulate` runs, a sweep runs, in either form and with the same failures."""
+"""Whatever `simulate` runs, a sweep runs, in every form and with the same failures."""
 
 import random
 
@@ -9,7 +9,7 @@ import pytest
 from forms_of import form_of
 
 import sptsjax as sx
-from sptsjax.compiler import forms, fusion, kernels
+from sptsjax.compiler import fusion, kernels
 
 RUNS, HORIZON, ARMS, DIM = 16, 30, 3, 2
 
@@ -82,15 +82,55 @@ def assert_sweep_is_simulate(policy, env):
     return int((trace.failed_at > 0).sum())
 
 
-@pytest.mark.filterwarnings("ignore:.*runs failed", "error:the scalar form")
+@pytest.mark.filterwarnings("ignore:.*runs failed", "error:the .* form")
 @pytest.mark.parametrize("seed", range(len(PARTS)))
+@pytest.mark.parametrize("form", ["scalar", "column"])
 @pytest.mark.slow
-def test_generated_policies(seed):
+def test_generated_policies(seed, form, monkeypatch):
+    monkeypatch.setenv("SPTSJAX_FORM", form)
     policy, env = generated(seed)
-    assert isinstance(form_of(policy, env), forms.ScalarForm)
+    assert form_of(policy, env).name == form
     failures = assert_sweep_is_simulate(policy, env)
     assert failures < RUNS
     assert failures or seed < len(PARTS) - 3
+
+
+class BetaBernoulli(sx.Policy):
+    def start(self, dim):
+        return jnp.ones((2, ARMS))
+
+    def choose(self, key, state, contexts, available):
+        draws = jax.random.beta(key, *state)
+        return sx.draw(key, sx.greedy(draws >= jnp.sort(draws)[-2], available))
+
+    def learn(self, state, contexts, decision, reward):
+        return state.at[:, decision.arm].add(jnp.stack([reward, 1 - reward]))
+
+
+def test_a_sort_and_a_rejection_loop_keep_the_scalar_form():
+    env = sx.Environment(sx.FixedArms(np.eye(ARMS)), [0.2, 0.5, 0.7], noise=sx.BernoulliRewards())
+    assert form_of(BetaBernoulli(), env).name == "scalar"
+    assert_sweep_is_simulate(BetaBernoulli(), env)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dim", "arms"), [(47, 2), (41, 5), (23, 30)])
+def test_large_rounds_take_columns_and_agree_with_arrays(dim, arms, monkeypatch):
+    """One term a round, a few, and many: each updates the factor in its own way."""
+    env = sx.Environment(sx.Ball(arms, dim), sx.SphereMu(), sx.MinusBest())
+    policies = {"p": sx.grid(sx.SemiparametricTS(), v=[0.1, 0.3])}
+    observe = {"probs": lambda step: step.decision.probs}
+    options = {"runs": 35, "horizon": HORIZON, "observe": observe, "keep_states": True}
+    ours = sx.sweep(policies, env, **options)
+    monkeypatch.setenv("SPTSJAX_FORM", "array")
+    theirs = sx.sweep(policies, env, **options)
+    assert (ours.forms, theirs.forms) == (["column"], ["array"])
+    for name in "regret", "error", "probs":
+        close = np.isclose(ours["p"][name], theirs["p"][name], atol=1e-3)
+        assert close.reshape(70, -1).all(1).mean() >= 0.8
+    state = ours.state("p", v=0.3, run=34)
+    truth = np.linalg.solve(np.float64(state.B), np.float64(state.y))
+    np.testing.assert_allclose(sx.SemiparametricTS().estimate(state), truth, atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*runs failed")

@@ -123,7 +123,14 @@ def sorting(a, x, i, key):
     tied = jnp.round(jnp.append(a, jnp.log(x)))  # with -0 and NaN
     ranks = jnp.argsort(tied), jnp.argsort(a, 0, descending=True), jnp.lexsort((x, x > 0))
     found = jnp.searchsorted(jnp.sort(tied), x), jnp.interp(x, jnp.arange(-2.0, 3), tied[:5])
-    return jnp.sort(tied), ranks, jnp.median(a), lax.top_k(tied[:9] + 0.5, 4), found, jnp.tile(x, 7).argsort()
+    return (
+        jnp.sort(tied),
+        ranks,
+        jnp.median(a),
+        lax.top_k(tied[:9] + 0.5, 4),
+        found,
+        jnp.tile(x, 7).argsort(),
+    )
 
 
 def open_ended_loops(a, x, i, key):
@@ -131,7 +138,12 @@ def open_ended_loops(a, x, i, key):
         return lax.while_loop(lambda y: jnp.abs(y).max() > 0.1, lambda y: y / 2, y)
 
     counted = lax.fori_loop(0, i, lambda k, total: total + k * x, a[0])
-    return halve(x), jax.vmap(halve)(a), counted, lax.while_loop(lambda k: k < 3, lambda k: k + 1, 0)
+    return (
+        halve(x),
+        jax.vmap(halve)(a),
+        counted,
+        lax.while_loop(lambda k: k < 3, lambda k: k + 1, 0),
+    )
 
 
 def rejection_and_choice(a, x, i, key):
@@ -155,8 +167,19 @@ def special_functions(a, x, i, key):
     plain = jnp.round, jnp.exp2, jnp.tan, jnp.arcsin, jnp.arccos, jnp.arctan, jnp.sinh, jnp.cosh
     more = jnp.arcsinh, jnp.arctanh, jnp.cbrt, lax.lgamma, lax.digamma, lax.round
     scattered = x.at[i].mul(2), x.at[i].max(0), a.at[i].min(x)
-    others = jnp.arccosh(p + 1), lax.population_count(n), lax.clz(n), jnp.round(i / 2), lax.round(i / 2)
-    more += lax.bessel_i0e, lax.bessel_i1e, lambda p: lax.igamma(p, p + 1), lambda p: lax.igammac(p, p)
+    others = (
+        jnp.arccosh(p + 1),
+        lax.population_count(n),
+        lax.clz(n),
+        jnp.round(i / 2),
+        lax.round(i / 2),
+    )
+    more += (
+        lax.bessel_i0e,
+        lax.bessel_i1e,
+        lambda p: lax.igamma(p, p + 1),
+        lambda p: lax.igammac(p, p),
+    )
     of_rows = jnp.sinh(jax.random.normal(key, (5,)))
     return [function(p) for function in plain + more], scattered, others, of_rows
 
@@ -184,7 +207,12 @@ def long_axes(a, x, i, key):
 def libraries(a, x, i, key):
     B = a @ a.T + jnp.eye(3)
     other_key = jax.random.wrap_key_data(jnp.tile(jax.random.key_data(key), 2), impl="rbg")
-    return jnp.linalg.eigvalsh(B), abs(jnp.fft.fft(x)), lax.cumlogsumexp(a, 1),  jax.random.key_data(other_key)
+    return (
+        jnp.linalg.eigvalsh(B),
+        abs(jnp.fft.fft(x)),
+        lax.cumlogsumexp(a, 1),
+        jax.random.key_data(other_key),
+    )
 
 
 @pytest.mark.parametrize("function", [long_axes, libraries])

@@ -8,7 +8,7 @@ from forms_of import form_of
 from scipy import stats
 
 import sptsjax as sx
-from sptsjax.compiler.forms import ArrayForm, ScalarForm
+from sptsjax.compiler.forms import ScalarForm
 from sptsjax.specs import catalog, read_spec
 
 ROWS = np.arange(12.0).reshape(4, 3) / 10
@@ -82,12 +82,13 @@ def test_a_large_array_is_an_argument_of_the_program():
     assert program_size(100_000) < 1.05 * program_size(10)
 
 
-def test_a_large_array_sweeps_as_it_simulates():
-    env = BASE.replace(contexts=sx.Resampled(np.random.default_rng(0).random((1000, 3)), 2))
-    assert isinstance(form(env), ArrayForm)  # the scalar form would take minutes to compile
-    swept = sx.sweep({"uniform": sx.Uniform()}, env, runs=2, horizon=20).final("uniform")
-    alone = sx.simulate(sx.run_key(0, 1), sx.Uniform(), env, 20).regret[-1]
-    assert float(swept[1]) == pytest.approx(float(alone), rel=1e-5)
+def test_large_arrays_keep_the_scalar_form_and_sweep_as_they_simulate():
+    tables = np.random.default_rng(0).random((2, 100_000, 3))
+    envs = {name: BASE.replace(contexts=sx.Resampled(rows, 2)) for name, rows in zip("ab", tables)}
+    swept = sx.sweep({"uniform": sx.Uniform()}, envs, runs=2, horizon=20)
+    assert swept.forms == ["scalar"]
+    alone = [sx.simulate(sx.run_key(0, 1), sx.Uniform(), x, 20).regret[-1] for x in envs.values()]
+    np.testing.assert_allclose(swept.final("uniform").sel(run=1), alone, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

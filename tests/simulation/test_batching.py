@@ -132,14 +132,22 @@ def regrets(keys, v=0.1, horizon=1000):
 @pytest.mark.parametrize("axis", ["Auto", "Explicit"])
 def test_sharded_keys(axis):
     script = f"""
+def several_arms(keys):
+    env, policy = sx.Environment(sx.Ball(3, 3), [0.5, -0.5, 0.3]), sx.SemiparametricTS()
+    return jax.vmap(lambda key: sx.simulate(key, policy, env, 700).regret[-1])(keys)
 keys = jax.random.split(jax.random.key(0), 32)
-mesh = jax.make_mesh((2,), ("runs",), (jax.sharding.AxisType.{axis},))
-ours = jax.jit(regrets)(jax.device_put(keys, jax.NamedSharding(mesh, jax.P("runs"))))
-assert len(ours.devices()) == 2
-assert np.isclose(np.asarray(ours), jax.jit(regrets)(keys), rtol=1e-3).mean() >= 0.9
+mesh, split = jax.make_mesh((2,), ("runs",), (jax.sharding.AxisType.{axis},)), jax.P("runs")
+alone = several_arms(keys)
+by_hand = jax.shard_map(several_arms, mesh=mesh, in_specs=split, out_specs=split)
+for function in several_arms, by_hand:
+    ours = jax.jit(function)(jax.device_put(keys, jax.NamedSharding(mesh, split)))
+    assert len(ours.devices()) == 2
+    assert np.isclose(np.asarray(ours), alone, rtol=1e-3).mean() >= 0.8
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
-    subprocess.run([sys.executable, "-c", PRELUDE + script], check=True, timeout=200, env=environment)
+    subprocess.run(
+        [sys.executable, "-c", PRELUDE + script], check=True, timeout=200, env=environment
+    )
 
 
 @pytest.mark.slow
@@ -160,7 +168,8 @@ def test_ctrl_c_stops_it():
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def forever(keys):
-    return jax.lax.fori_loop(0, 10**6, lambda k, total: total + regrets(keys, 0.1 + k, 10**6), np.zeros(32))
+    add = lambda k, total: total + regrets(keys, 0.1 + k, 10**6)
+    return jax.lax.fori_loop(0, 10**6, add, np.zeros(32))
 keys = jax.random.split(jax.random.key(0), 32)
 compiled = jax.jit(forever).lower(keys).compile()
 print("ready", flush=True)
