@@ -83,12 +83,21 @@ def test_a_large_array_is_an_argument_of_the_program():
 
 
 def test_large_arrays_keep_the_scalar_form_and_sweep_as_they_simulate():
-    tables = np.random.default_rng(0).random((2, 100_000, 3))
-    envs = {name: BASE.replace(contexts=sx.Resampled(rows, 2)) for name, rows in zip("ab", tables)}
-    swept = sx.sweep({"uniform": sx.Uniform()}, envs, runs=2, horizon=20)
+    class Scripted(sx.Uniform):
+        script: np.ndarray
+
+        def choose(self, key, state, contexts, available):
+            scores = self.script[jax.random.randint(key, (), 0, len(self.script))]
+            return sx.draw(key, sx.greedy(scores, available))
+
+    rng = np.random.default_rng(0)
+    env = BASE.replace(contexts=sx.Resampled(rng.random((100_000, 3)), 2))
+    policies = {name: Scripted(rng.random((5000, 2))) for name in "ab"}
+    swept = sx.sweep(policies, env, runs=2, horizon=20)
     assert swept.forms == ["scalar"]
-    alone = [sx.simulate(sx.run_key(0, 1), sx.Uniform(), x, 20).regret[-1] for x in envs.values()]
-    np.testing.assert_allclose(swept.final("uniform").sel(run=1), alone, rtol=1e-5)
+    for name, policy in policies.items():
+        alone = sx.simulate(sx.run_key(0, 1), policy, env, 20).regret[-1]
+        assert float(swept.final(name)[1]) == pytest.approx(float(alone), rel=1e-5)
 
 
 @pytest.mark.parametrize(

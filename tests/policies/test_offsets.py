@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sptsjax as sx
+from sptsjax.policies import regression
 
 # The mean and the spread of a latitude, a year and a Unix time.
 MEANS, SPREADS = np.array([40.7, 2020, 1.7e9]), np.array([0.05, 3, 1e6])
@@ -28,10 +29,16 @@ def taught(policy, contexts, arms, rewards):
 
 
 @pytest.mark.parametrize(
-    ("policy", "arms"),
-    [(sx.LinearTS(ridge=1e-4), 2), *((sx.SemiparametricTS(ridge=1e-4), n) for n in (2, 3, 6))],
+    ("policy", "arms", "is_few"),
+    [
+        (sx.LinearTS(ridge=1e-4), 2, False),
+        *((sx.SemiparametricTS(ridge=1e-4), arms, False) for arms in (2, 3, 6)),
+        *((sx.SemiparametricTS(ridge=1e-4), arms, True) for arms in (3, 6)),
+    ],
 )
-def test_the_regression_agrees_with_float64_least_squares(policy, arms):
+def test_the_regression_agrees_with_float64_least_squares(policy, arms, is_few, monkeypatch):
+    if is_few:  # as if there were many features for each arm
+        monkeypatch.setattr(regression, "IN_ARRAYS", 1)
     rng, count = np.random.default_rng(0), 5000
     standard = rng.normal(size=(count, 3))
     contexts = per_arm_effects(MEANS + SPREADS * standard, arms).astype(np.float32).astype(float)
