@@ -17,7 +17,7 @@ from sptsjax.benchmark.cells import problem
 measure = functools.partial(timing.measure, program=[__file__])
 
 
-def _guides_policy():
+def guides_policy():
     guide, namespace = Path(__file__).parents[1] / "docs/guide.md", {"__name__": "guide"}
     exec(guide.read_text().split("```python")[1].split("```")[0], namespace)
     return namespace["CentredSoftmax"]
@@ -41,7 +41,7 @@ def _observers():
 
 def _sweep(cell):
     observe = {name: _observers()[name] for name in cell.observers}
-    return cells.by_sweep(cell, _guides_policy() if cell.policy == "guide" else None, observe)
+    return cells.by_sweep(cell, guides_policy() if cell.policy == "guide" else None, observe)
 
 
 def _audit(cell):

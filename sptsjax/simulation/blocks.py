@@ -38,10 +38,9 @@ def arrange(devices: Sequence[Device], values: int, runs: int) -> np.ndarray:
 def cpu_block(form: Form, lane_bytes: int, values: int, runs: int, workers: int) -> Block:
     """The largest block that suits a core and leaves work for every worker."""
     if isinstance(form, ColumnForm):
-        most = min(
-            COLUMN_BYTES // (COLUMN_RUNS * lane_bytes), values * -(-runs // COLUMN_RUNS) // workers
-        )
-        return Block(even_size(values, max(1, most)), COLUMN_RUNS)
+        fitting, shares = COLUMN_BYTES // (COLUMN_RUNS * lane_bytes), -(-runs // COLUMN_RUNS)
+        width = even_size(values, max(1, min(fitting, values * shares // workers)))
+        return Block(width, COLUMN_RUNS)
     lanes, vector = min(CPU_LANES, CPU_ARRAY_BYTES // lane_bytes), 1
     if isinstance(form, ScalarForm):
         # Where the state outgrows the first cache, a power of two would crowd a few sets.

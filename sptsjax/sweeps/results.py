@@ -88,7 +88,7 @@ class Results(Mapping[str, xr.Dataset]):
 
     @property
     def forms(self) -> list[str]:
-        """The forms that ran, here or into this store: "scalar" (fast), "array" or "replay"."""
+        """The forms that ran, here or into this store, such as "scalar", "column" or "replay"."""
         return sorted({form for command in self.provenance for form in command["forms"]})
 
     def fields(self, name: str) -> list[str]:
