@@ -26,7 +26,7 @@ from sptsjax.core import threefry
 MOST_SELECTED_FROM = 256  # rows; in a longer table, looking up each lane's is quicker
 MORE_ELEMENTWISE = """
     select_n clamp convert_element_type square one_minus_square integer_pow pow add_any
-    copy copy_p stop_gradient
+    copy copy_p stop_gradient lt_to le_to eq_to
 """.split()  # noqa: SIM905
 COMBINE: dict[str, Callable[[Array, Array], Array]] = {
     "sum": lax.add,
@@ -80,6 +80,7 @@ def _broadcast(
     x: Array, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: Any
 ) -> Array:
     new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    x = x.transpose(*np.argsort(broadcast_dimensions), x.ndim - 1)
     return widen(lax.expand_dims(x, new_axes), (*shape, x.shape[-1]))
 
 
@@ -164,7 +165,8 @@ def _dynamic_slice(
 
 def _selected(table: Array, index: Array, axis: int) -> Array:
     """The entries at `index` along this axis, which is clamped as XLA clamps it."""
-    table, index = stored(table), stored(index.astype(jnp.int32))
+    last = min(table.shape[axis] - 1, jnp.iinfo(index.dtype).max)
+    table, index = stored(table), stored(jnp.minimum(index, last).astype(jnp.int32))
     chosen = lax.slice_in_dim(table, 0, 1, axis=axis)
     for at in range(1, table.shape[axis]):
         chosen = jnp.where(index >= at, lax.slice_in_dim(table, at, at + 1, axis=axis), chosen)

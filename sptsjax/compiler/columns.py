@@ -5,6 +5,7 @@ last, every loop that XLA makes ends in one whole vector. An array that is the s
 has length 1 on that axis. An operation with no rule goes through `vmap`, and costs only its time.
 """
 
+import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -18,11 +19,15 @@ from sptsjax.compiler.column_rules import RULES, Column, Words
 from sptsjax.compiler.column_sums import at_hand, stored, widen
 from sptsjax.compiler.decompositions import DECOMPOSITIONS, decomposed
 from sptsjax.compiler.rewrite import CALLS, needed_equations, parts_of_scan
+from sptsjax.compiler.rules import ELEMENTWISE
 from sptsjax.core import lapack
 from sptsjax.core.operations import COLUMNS, SCALARS
 from sptsjax.core.types import PyTree
 
 Columns: TypeAlias = list[Column]
+
+# The lanes that take the branch being built. In any other, a loop might never end.
+_reached = contextvars.ContextVar[Array | bool]("reached", default=True)
 
 
 def call(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
@@ -103,6 +108,10 @@ def _lanes_of(columns: PyTree) -> int:
     return max((x.shape[-1] for x in jax.tree.leaves(columns)), default=1)
 
 
+def _lanes_in_play(operands: Columns) -> int:
+    return max(_lanes_of(operands), jnp.size(_reached.get()))
+
+
 def _in_lanes(columns: PyTree, lanes: int) -> PyTree:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], lanes)), columns)
 
@@ -116,7 +125,12 @@ def _cond(equation: JaxprEqn, operands: Columns) -> Columns:
             return _evaluate(chosen, rest)
     if equation.effects or platforms:
         return NotImplemented
-    cases = zip(*(_evaluate(branch, rest) for branch in branches))
+
+    def taking(number: int, branch: ClosedJaxpr) -> Columns:
+        _reached.set(_reached.get() & (index == number))
+        return _evaluate(branch, rest)
+
+    cases = zip(*(contextvars.copy_context().run(taking, *x) for x in enumerate(branches)))
     return [jax.tree.map(lambda *xs: _select(index, *xs), *case) for case in cases]
 
 
@@ -139,7 +153,7 @@ def _linear_solve(equation: JaxprEqn, operands: Columns) -> Columns:
 def _scan(equation: JaxprEqn, operands: Columns) -> Columns:
     body, params = equation.params["jaxpr"], equation.params
     fixed, carry, xs = parts_of_scan(equation, operands)
-    lanes, (fixed, xs) = _lanes_of(operands), jax.tree.map(stored, (fixed, xs))
+    lanes, (fixed, xs) = _lanes_in_play(operands), jax.tree.map(stored, (fixed, xs))
     # A loop's counter stays the same in every lane, so that indexing with it costs nothing.
     is_shared = [
         _lanes_of(x) == 1 and _counts(body, len(fixed) + at, at) for at, x in enumerate(carry)
@@ -157,22 +171,25 @@ def _scan(equation: JaxprEqn, operands: Columns) -> Columns:
 
 
 def _counts(body: ClosedJaxpr, argument: int, result: int) -> bool:
-    """Whether this result is computed from that argument alone."""
+    """Whether this result is computed from that argument alone, and by no loop."""
     jaxpr = body.jaxpr
-    _, is_read = partial_eval.dce_jaxpr(jaxpr, [at == result for at in range(len(jaxpr.outvars))])
-    return not any(is_read[:argument] + is_read[argument + 1 :])
+    part, is_read = partial_eval.dce_jaxpr(
+        jaxpr, [at == result for at in range(len(jaxpr.outvars))]
+    )
+    is_plain = all(x.primitive.name in ELEMENTWISE for x in part.eqns)
+    return is_plain and not any(is_read[:argument] + is_read[argument + 1 :])
 
 
 def _while(equation: JaxprEqn, operands: Columns) -> Columns:
     """It goes on while any lane does, and a lane that has stopped keeps its values."""
-    params, lanes = equation.params, _lanes_of(operands)
+    params, lanes = equation.params, _lanes_in_play(operands)
     if equation.effects:
         return NotImplemented
     first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
     def with_verdict(carry: Columns) -> tuple[Array, Columns]:
         (goes_on,) = _evaluate(params["cond_jaxpr"], operands[:first] + carry)
-        return _in_lanes((goes_on, carry), lanes)
+        return _in_lanes((goes_on & _reached.get(), carry), lanes)
 
     def step(state: tuple[Array, Columns]) -> tuple[Array, Columns]:
         goes_on, carry = state

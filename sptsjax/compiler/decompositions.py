@@ -1,7 +1,7 @@
 """Primitives that JAX spells out only as it lowers them, written in others that have rules."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -48,18 +48,6 @@ def _gamma(key: Key, shapes: Array, log_space: bool, **_: object) -> Array:
     return jax.vmap(draw)(keys.ravel(), shapes.ravel()).reshape(shapes.shape)
 
 
-def _in_total_order(compare: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
-    """The order that `searchsorted` uses: -NaN, -inf, ..., -0, 0, ..., inf, NaN."""
-
-    def rank(x: Array) -> Array:
-        if not jnp.issubdtype(x.dtype, jnp.floating):
-            return x
-        bits = lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}")
-        return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
-
-    return lambda x, y: compare(rank(x), rank(y))
-
-
 def _expanded(*operands: Array, _prim: Any) -> list[Array]:
     """A primitive that carries its own definition, as `searchsorted` does."""
     return jax.tree.leaves(_prim.expand(*jax.tree.unflatten(_prim.in_tree, operands)))
@@ -68,7 +56,4 @@ def _expanded(*operands: Array, _prim: Any) -> list[Array]:
 DECOMPOSITIONS: dict[str, Any] = {
     "call_hi_primitive": _expanded,
     "random_gamma": _gamma,
-    "lt_to": _in_total_order(lax.lt),
-    "le_to": _in_total_order(lax.le),
-    "eq_to": _in_total_order(lax.eq),
 }

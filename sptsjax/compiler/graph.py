@@ -116,6 +116,7 @@ class Graph:
         self.limit, self.size = limit, 0
         self.reciprocals: dict[Node, Node] = {}
         self._known: dict[Hashable, Node] = {}
+        self.reached = self.constant(True, bool)  # whether a run takes the branch being built
 
     def variable(self, dtype: DTypeLike) -> Node:
         return Node(self, "variable", (), np.dtype(dtype))

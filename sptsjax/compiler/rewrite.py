@@ -140,7 +140,11 @@ def _cond(graph: Graph, equation: JaxprEqn, operands: list[Any]) -> list[Value]:
     index, *rest = operands
     if index.item().is_constant:
         return _evaluate(graph, equation.params["branches"][int(index.item().detail)], rest)
-    branches = [_evaluate(graph, branch, rest) for branch in equation.params["branches"]]
+    branches, reached = [], graph.reached
+    for number, branch in enumerate(equation.params["branches"]):
+        graph.reached = reached.apply("and", index.item().apply("eq", number))
+        branches.append(_evaluate(graph, branch, rest))
+    graph.reached = reached
     return [RULES["select_n"](index, *map(cells_of, cases)) for cases in zip(*branches)]
 
 
@@ -195,6 +199,7 @@ def _while(graph: Graph, equation: JaxprEqn, operands: list[Value]) -> list[Cell
 
     def with_verdict(carry: list[Cells]) -> list[Cells]:
         (goes_on,) = _in_cells(graph, params["cond_jaxpr"], operands[:first] + carry)
+        goes_on = each(lambda x: x.apply("and", graph.reached), goes_on)  # elsewhere it may not end
         return [RULES["reduce_or"](goes_on, range(goes_on.ndim)), goes_on, *carry]
 
     def turn(counter: Node, now: list[Cells]) -> list[Cells]:

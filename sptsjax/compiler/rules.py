@@ -118,7 +118,8 @@ def _broadcast(
 ) -> Cells:
     graph.admit(np.prod(shape, dtype=int))
     new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return np.broadcast_to(np.expand_dims(cells, new_axes), shape)
+    in_order = cells.transpose(np.argsort(broadcast_dimensions).tolist())
+    return np.broadcast_to(np.expand_dims(in_order, new_axes), shape)
 
 
 def _slice(

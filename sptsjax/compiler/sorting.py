@@ -1,6 +1,6 @@
 """Scalar rules for sorting. A sorting network makes the same comparisons in every run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,18 @@ def before(a: Node, b: Node) -> Node:
     if a.dtype.kind != "f":
         return a.apply("lt", b)
     return a.apply("ge", b).apply("not").apply("and", a.apply("eq", a))
+
+
+def total_rank(x: Node) -> Node:
+    """An integer in the order -NaN, -inf, ..., -0, 0, ..., inf, NaN."""
+    if x.dtype.kind != "f":
+        return x
+    bits = x.graph.apply("bitcast", x, dtype=f"int{8 * x.dtype.itemsize}")
+    return bits.apply("lt", 0).where(bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def _in_total_order(op: str) -> Callable[..., Cells]:
+    return lambda *xs, **_: each(lambda a, b: total_rank(a).apply(op, total_rank(b)), *xs)
 
 
 def sort(*operands: Cells, dimension: int, num_keys: int, graph: Graph, **_: object) -> list[Cells]:
@@ -61,9 +73,13 @@ def _comparisons(length: int) -> Iterator[tuple[int, int]]:
 def top_k(cells: Cells, k: int, graph: Graph, axis: int = -1, **_: object) -> list[Cells]:
     """Of equal entries the first comes first, so the sort runs from the back."""
     places = graph.constants(np.indices(cells.shape)[axis], np.int32)
-    backwards = (np.flip(x, axis) for x in (cells, places))
-    ordered = sort(*backwards, dimension=axis, num_keys=1, graph=graph)
+    backwards = (np.flip(x, axis) for x in (each(total_rank, cells), cells, places))
+    ordered = sort(*backwards, dimension=axis, num_keys=1, graph=graph)[1:]
     return [np.flip(x, axis).take(range(k), axis) for x in ordered]
 
 
-RULES: dict[str, Any] = {"sort": sort, "top_k": top_k}
+RULES: dict[str, Any] = {
+    "sort": sort,
+    "top_k": top_k,
+    **{f"{op}_to": _in_total_order(op) for op in ("lt", "le", "eq")},
+}

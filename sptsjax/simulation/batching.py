@@ -59,9 +59,9 @@ def scan_rounds(
 
 
 def _is_ordinary(operand: Array) -> bool:
-    """Whether NumPy can hold it, and its type says nothing of a mesh."""
+    """Whether it is of real numbers, and its type says nothing of a mesh."""
     like = jax.typeof(operand)
-    return isinstance(like.dtype, np.dtype) and like.sharding.mesh.empty
+    return isinstance(like.dtype, np.dtype) and like.dtype.kind != "c" and like.sharding.mesh.empty
 
 
 def _plainly(*operands: Array, **params: Any) -> Leaves:

@@ -220,7 +220,7 @@ class _Handover:
         )
         here = np.s_[value : value + program.values, run : task.runs.stop]
         part = {name: x[here] for name, x in self.table.items()}
-        with precision(self.options.dtype):
+        with precision(self.options.dtype), jax.transfer_guard("allow"):
             batch = program.batch(settings, by_lane(words)[0], first)
             leg = BlockOfRuns(program, self.options, batch, part, contextlib.nullcontext())
             yield Job(program.form.name, "", part, iter([leg]), lambda: part)

@@ -55,7 +55,7 @@ def assert_agrees(form, function):
         return function(a, x, i, jax.random.wrap_key_data(words))
 
     ours = form(wrapped)
-    plain = jax.tree.leaves(jax.jit(jax.vmap(wrapped))(*INPUTS))
+    plain = jax.tree.leaves(jax.jit(lambda *xs: lax.map(lambda x: wrapped(*x), xs))(*INPUTS))
     theirs = [column for array in plain for column in np.reshape(array, (RUNS, -1)).T]
     assert len(ours) == len(theirs)
     for mine, expected in zip(ours, theirs):
@@ -127,7 +127,7 @@ def sorting(a, x, i, key):
         jnp.sort(tied),
         ranks,
         jnp.median(a),
-        lax.top_k(tied[:9] + 0.5, 4),
+        lax.top_k(jnp.where(a > 1, -np.nan, jnp.round(a)).ravel(), 4),
         found,
         jnp.tile(x, 7).argsort(),
     )
@@ -144,6 +144,16 @@ def open_ended_loops(a, x, i, key):
         counted,
         lax.while_loop(lambda k: k < 3, lambda k: k + 1, 0),
     )
+
+
+def a_loop_that_its_guard_skips(a, x, i, key):
+    def doubled():
+        return lax.while_loop(lambda y: y < 5, lambda y: 2 * y, x[0])
+
+    def in_a_scan():
+        return lax.fori_loop(0, 3, lambda k, y: lax.while_loop(lambda y: y < k, jnp.exp, y), 0.0)
+
+    return lax.cond(x[0] > 0, doubled, in_a_scan)
 
 
 def rejection_and_choice(a, x, i, key):
@@ -185,6 +195,7 @@ def special_functions(a, x, i, key):
 
 
 FAMILIES = [linear_algebra, indexing, shapes_and_reductions, control_flow, randomness, not_finite]
+FAMILIES += [a_loop_that_its_guard_skips]
 FAMILIES += [sorting, open_ended_loops, rejection_and_choice, large_tables, special_functions]
 
 

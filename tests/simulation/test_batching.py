@@ -112,6 +112,25 @@ def test_a_round_in_columns_inside_the_users_own_loop():
     assert_as_plain(rounds, KEYS, lanes=2)
 
 
+def test_a_complex_state_and_a_guard_on_transfers():
+    class Turning(sx.Uniform):
+        def start(self, dim):
+            return jnp.zeros((), jnp.complex64)
+
+        def learn(self, state, contexts, decision, reward):
+            return state * 0.9j + reward
+
+    states = jax.vmap(lambda key: sx.simulate(key, Turning(), ENV, 1).state)(KEYS)
+    assert states.real.all()
+    compiled = jax.jit(jax.vmap(lambda key: sx.simulate(key, sx.Uniform(), ENV, 5).arm))
+    first = np.asarray(compiled(KEYS))
+    jax.config.update("jax_transfer_guard_host_to_device", "disallow")  # for every thread
+    try:
+        np.testing.assert_array_equal(compiled(KEYS), first)
+    finally:
+        jax.config.update("jax_transfer_guard_host_to_device", None)
+
+
 def test_an_exported_program_stands_alone():
     batched = jax.jit(jax.vmap(lambda words: run(words).regret[-1]))
     words = jax.random.key_data(KEYS)
