@@ -13,7 +13,7 @@ from sptsjax.benchmark.tables import print_header, print_row
 
 POLICIES = ["semiparametric-ts", "linear-ts", "action-centered-ts", "bose"]
 POLICIES += ["linucb", "epsilon-greedy", "uniform"]
-BASE = Cell(runs=128, values=8, seconds=0.7, repeats=1)
+BASE = Cell(runs=128, values=8, seconds=2.5, repeats=1)
 
 
 def shapes(seed):

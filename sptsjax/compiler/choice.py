@@ -1,13 +1,18 @@
 """Which forms are worth trying for a recurrence on a device."""
 
 import logging
+import math
 import os
+from typing import cast
 
 import jax
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr
 
 from sptsjax.compiler.forms import COLUMN_RUNS, ArrayForm, ColumnForm, Form, ScalarForm
 from sptsjax.compiler.graph import Unsupported
 from sptsjax.compiler.recurrence import Recurrence
+from sptsjax.compiler.rewrite import CALLS
 from sptsjax.compiler.scalars import ScalarStep
 from sptsjax.core import checks
 from sptsjax.core.trees import bytes_of
@@ -16,8 +21,9 @@ from sptsjax.core.types import Device
 OLDEST_CARD = 9.0  # compute capability: Mosaic GPU begins with Hopper
 OLDEST_JAX = (0, 11)
 LARGEST_SCALAR_ON_A_GPU = 10_000  # operations; beyond this, it makes more launches than arrays do
-FEWEST_IN_COLUMNS = 8  # runs; columns are 3 to 10 times as fast as arrays, but always play 32
+FEWEST_IN_COLUMNS = 8  # runs; the form always plays 32
 MOST_BYTES_IN_COLUMNS = 200_000  # of a lane's carry; beyond this, a block outgrows the cache
+LARGEST_PRODUCT_IN_COLUMNS = 150_000  # multiplications; beyond this, BLAS is faster
 
 _log = logging.getLogger("sptsjax")
 
@@ -31,8 +37,6 @@ def wanted_form() -> str:
 def choose_forms(recurrence: Recurrence, device: Device, runs: int = COLUMN_RUNS) -> list[Form]:
     """The fastest first. Each stands in for the one before, and the last runs whatever JAX can."""
     wanted, forms = wanted_form(), list[Form]()
-    has_columns = device.platform == "cpu" and runs >= FEWEST_IN_COLUMNS
-    has_columns = has_columns and bytes_of(recurrence.carry) <= MOST_BYTES_IN_COLUMNS
     try:
         if wanted not in ("column", "array"):
             step = ScalarStep(recurrence)
@@ -45,9 +49,30 @@ def choose_forms(recurrence: Recurrence, device: Device, runs: int = COLUMN_RUNS
         _log.info(
             "This round has no %s form, because of %r", "kernel" if forms else "scalar", reason
         )
-    if wanted == "column" or (has_columns and wanted != "array" and not forms):
+    is_open = wanted != "array" and not forms and device.platform == "cpu"
+    if wanted == "column" or (is_open and _suits_columns(recurrence, runs)):
         forms.append(ColumnForm(recurrence))
     return [*forms, ArrayForm(recurrence)]
+
+
+def _suits_columns(recurrence: Recurrence, runs: int) -> bool:
+    fits = runs >= FEWEST_IN_COLUMNS and bytes_of(recurrence.carry) <= MOST_BYTES_IN_COLUMNS
+    return fits and _largest_product(recurrence.traced.jaxpr) <= LARGEST_PRODUCT_IN_COLUMNS
+
+
+def _largest_product(traced: ClosedJaxpr) -> int:
+    """In multiplications, outside loops and branches."""
+    sizes = [0]
+    for equation in traced.eqns:
+        if (name := equation.primitive.name) in CALLS:
+            sizes.append(_largest_product(equation.params[CALLS[name]]))
+        elif name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            left, result = (
+                cast(ShapedArray, x[0].aval) for x in (equation.invars, equation.outvars)
+            )
+            sizes.append(result.size * math.prod(left.shape[axis] for axis in summed))
+    return max(sizes)
 
 
 def _runs_kernels(device: Device) -> bool:

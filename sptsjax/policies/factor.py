@@ -51,6 +51,7 @@ def of(B: Array, y: Array) -> Factor:
     return exact(L, root**2, solve_unit(L.T, y[None])[0] * (root**-1) ** 2)
 
 
+@jax.jit
 def coordinates(factor: Factor, rows: Array) -> Array:
     """L^-1 b for each row b."""
     return solve_unit(factor.U, rows)
@@ -69,6 +70,7 @@ def solve(factor: Factor, shift: Array | None = None) -> Array:
     return solve_unit(factor.U, theta[None], transposed=False)[0]
 
 
+@jax.jit
 def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
     """B += weight b b^T and y += moment b, in d^2 steps, for the row b with coordinates p.
 
@@ -86,6 +88,7 @@ def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
     )
 
 
+@jax.jit
 def add_few(factor: Factor, p: Array, weights: Array, moments: Array) -> Factor:
     """`add_one` for k rows at once, in k d^2 steps.
 
@@ -106,6 +109,7 @@ def add_few(factor: Factor, p: Array, weights: Array, moments: Array) -> Factor:
     return _plus(factor, low_rank_times_upper(gains.T, p, U), dD, dtheta)
 
 
+@jax.jit
 def add(factor: Factor, dB: Array, dy: Array) -> Factor:
     """B += dB and y += dy, where both are sums over rows' coordinates, and not over the rows."""
     U, D, theta = factor[:3]

@@ -39,6 +39,7 @@ def prob_positive(mean: Array, white: Array, v: float) -> Array:
     return 0.5 + 0.5 * lax.erf(jnp.where(mean == 0, 0, ratio))
 
 
+@functools.partial(jax.jit, static_argnames="draws")
 def arm_probabilities(
     key: Key, gaps: Array, white: Array, v: float, available: Array, draws: int
 ) -> Array:

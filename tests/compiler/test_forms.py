@@ -133,6 +133,12 @@ def test_large_rounds_take_columns_and_agree_with_arrays(dim, arms, monkeypatch)
     np.testing.assert_allclose(sx.SemiparametricTS().estimate(state), truth, atol=1e-4)
 
 
+@pytest.mark.parametrize(("dim", "arms"), [(64, 100), (200, 2)])
+def test_large_products_and_large_states_stay_in_arrays(dim, arms):
+    env = sx.Environment(sx.Ball(arms, dim), sx.SphereMu())
+    assert form_of(sx.SemiparametricTS(), env).name == "array"
+
+
 @pytest.mark.filterwarnings("ignore:.*runs failed")
 def test_zero_times_nan_in_the_contexts_fails_the_run():
     def contexts(key, t):
