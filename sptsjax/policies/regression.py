@@ -15,7 +15,7 @@ from sptsjax.policies import factor
 from sptsjax.policies.factor import Factor
 
 # With this many features for each term, d^2 steps for each beat d^3 for them all.
-IN_SCALARS, IN_COLUMNS, IN_ARRAYS = 6, 4, 12
+IN_SCALARS, IN_COLUMNS, IN_ARRAYS = 6, 3, 12
 
 
 class _Fields(NamedTuple):
