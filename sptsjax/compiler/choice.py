@@ -66,6 +66,8 @@ def _largest_product(traced: ClosedJaxpr) -> int:
     for equation in traced.eqns:
         if (name := equation.primitive.name) in CALLS:
             sizes.append(_largest_product(equation.params[CALLS[name]]))
+        elif name == "reduce_sum":  # its terms are stored and read again, unlike a product's
+            sizes.append(3 * cast(ShapedArray, equation.invars[0].aval).size)
         elif name == "dot_general":
             (summed, _), _ = equation.params["dimension_numbers"]
             left, result = (

@@ -82,6 +82,7 @@ def test_tuning_writes_a_ranking_from_fresh_runs(sweep):
     assert NAME in printed
 
 
+@pytest.mark.slow
 def test_a_log_is_tuned_on_some_files_and_ranked_on_others(sweep):
     rng = np.random.default_rng(0)
     for name, events in ("first.csv", 300), ("second.csv", 100):

@@ -107,6 +107,7 @@ class BetaBernoulli(sx.Policy):
         return state.at[:, decision.arm].add(jnp.stack([reward, 1 - reward]))
 
 
+@pytest.mark.slow
 def test_a_sort_and_a_rejection_loop_keep_the_scalar_form():
     env = sx.Environment(sx.FixedArms(np.eye(ARMS)), [0.2, 0.5, 0.7], noise=sx.BernoulliRewards())
     assert form_of(BetaBernoulli(), env).name == "scalar"
@@ -133,10 +134,13 @@ def test_large_rounds_take_columns_and_agree_with_arrays(dim, arms, monkeypatch)
     np.testing.assert_allclose(sx.SemiparametricTS().estimate(state), truth, atol=1e-4)
 
 
-@pytest.mark.parametrize(("dim", "arms"), [(64, 100), (200, 2)])
-def test_large_products_and_large_states_stay_in_arrays(dim, arms):
+@pytest.mark.parametrize(
+    ("policy", "dim", "arms"),
+    [(sx.SemiparametricTS(), 64, 100), (sx.LinUCB(), 200, 2), (sx.BOSE(), 19, 79)],
+)
+def test_large_products_and_large_states_stay_in_arrays(policy, dim, arms):
     env = sx.Environment(sx.Ball(arms, dim), sx.SphereMu())
-    assert form_of(sx.SemiparametricTS(), env).name == "array"
+    assert form_of(policy, env).name == "array"
 
 
 @pytest.mark.filterwarnings("ignore:.*runs failed")
@@ -147,12 +151,14 @@ def test_zero_times_nan_in_the_contexts_fails_the_run():
     assert assert_sweep_is_simulate(sx.LinearTS(), sx.Environment(contexts, [0.0, 1.0]))
 
 
+@pytest.mark.slow
 def test_a_renamed_pass_costs_speed_and_not_the_process(monkeypatch):
     monkeypatch.setitem(fusion.CPU_OPTIONS, "xla_disable_hlo_passes", "an-older-name")
     with pytest.warns(RuntimeWarning, match="array form"):
         assert_sweep_is_simulate(*generated(4))
 
 
+@pytest.mark.slow
 def test_a_round_that_the_compiler_rejects_takes_the_array_form(monkeypatch):
     monkeypatch.setattr(kernels, "fuse", None)
     policy, env = generated(4)

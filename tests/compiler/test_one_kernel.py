@@ -101,6 +101,7 @@ NOISY = sx.Environment(sx.FixedArms([[0.0], [1.0]]), [0.3], noise=sx.GaussianNoi
 
 
 @pytest.mark.filterwarnings("ignore:.*runs failed")
+@pytest.mark.slow
 def test_failures_are_the_same_with_swept_environments_and_many_records(sweep_as):
     arguments = sx.grid(Brittle(), floor=[2.5, 9.0]), sx.grid(NOISY, **{"noise.sd": [0.8, 1.0]})
     ours, theirs = (sweep_as(x, *arguments, horizon=150, records=150) for x in ("kernel", "array"))
@@ -131,6 +132,7 @@ def test_a_corrupt_kernel_gives_way_to_xla(fault, message, sweep_as, monkeypatch
     assert ours["p"].identical(sweep_as("scalar", sx.Uniform(), NOISY, runs=300)["p"])
 
 
+@pytest.mark.slow
 def test_a_slower_kernel_runs_only_when_asked_for(sweep_as, monkeypatch, no_cache):
     monkeypatch.setattr(trial, "MARGIN", 0)
     assert sweep_as("kernel", sx.Uniform(), NOISY).forms == ["kernel"]
@@ -139,6 +141,7 @@ def test_a_slower_kernel_runs_only_when_asked_for(sweep_as, monkeypatch, no_cach
     assert sweep_as("kernel", sx.Uniform(), NOISY).forms == ["scalar"]
 
 
+@pytest.mark.slow
 def test_a_tie_that_rounding_breaks_does_not_fail_the_trial(sweep_as):
     equal_widths = sx.Environment(sx.Sphere(3, 3), [0.5, -0.4, 0.1])
     assert sweep_as("kernel", sx.LinUCB(), equal_widths, runs=128).forms == ["kernel"]

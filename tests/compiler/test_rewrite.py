@@ -200,7 +200,7 @@ FAMILIES += [sorting, open_ended_loops, rejection_and_choice, large_tables, spec
 
 
 @pytest.mark.parametrize("function", FAMILIES)
-@pytest.mark.parametrize("form", [in_scalars, in_columns])
+@pytest.mark.parametrize("form", [in_scalars, pytest.param(in_columns, marks=pytest.mark.slow)])
 def test_each_family_of_rules(function, form):
     assert_agrees(form, function)
 
@@ -227,6 +227,7 @@ def libraries(a, x, i, key):
 
 
 @pytest.mark.parametrize("function", [long_axes, libraries])
+@pytest.mark.slow
 def test_columns_take_what_scalars_cannot(function):
     assert_agrees(in_columns, function)
 
@@ -245,6 +246,7 @@ STEPS = [
 
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.sampled_from(STEPS), min_size=2, max_size=8))
+@pytest.mark.slow
 def test_random_programs(steps):
     def program(a, x, i, key):
         for step in steps:

@@ -85,6 +85,7 @@ def test_intervals_shift_and_scale_with_the_rewards(size):
     np.testing.assert_allclose(ends(26 * rewards - 1), 26 * ends(rewards) - 1, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_interval_does_not_depend_on_how_its_runs_came_about(tmp_path, monkeypatch):
     def ends(results):
         return results.summary().query("alpha == 0.5")[["low", "high"]].to_numpy()

@@ -139,6 +139,7 @@ class BetaBernoulli(sx.Policy):
         return state.at[:, decision.arm].add(jnp.stack([reward, 1 - reward]))
 
 
+@pytest.mark.slow
 def test_a_sampler_that_knows_arms_by_number_passes_if_it_is_right():
     sx.testing.check_policy(BetaBernoulli())
     with pytest.raises(AssertionError, match="worse than chance"):

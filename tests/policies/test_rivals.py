@@ -104,6 +104,7 @@ def test_max_variance_on_a_line(points, available, expected):
     np.testing.assert_allclose(pi, expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_max_variance_sweeps_as_it_simulates():
     policy = sx.BOSE(0.5, design="max-variance")
     env = sx.Environment(sx.Ball(4, 2), sx.SphereMu())

@@ -59,6 +59,7 @@ def test_the_whole_trace_with_observers():
     assert_as_plain(jax.vmap(functools.partial(run, observe=observe)), KEYS)
 
 
+@pytest.mark.slow
 def test_values_outside_and_inside_the_keys():
     def regret(key, v, sd):
         return run(key, v, sd).regret
@@ -67,6 +68,7 @@ def test_values_outside_and_inside_the_keys():
     assert_as_plain(jax.vmap(inner, (None, 0, None)), KEYS, VALUES, VALUES[:2], lanes=3)
 
 
+@pytest.mark.slow
 def test_each_key_with_its_own_value_state_and_closure():
     def resumed(key, v, y):
         state = sx.SemiparametricTS().init(3)._replace(y=y)

@@ -39,10 +39,10 @@ def assert_mostly_equal(ours, theirs):
     ("policy", "env"),
     [
         (sx.SemiparametricTS(), sx.kim_paik(2, "ii")),
-        (sx.SemiparametricTS(baseline="ridge"), SMALL),
-        (sx.LinearTS(intercept=True), SMALL),
-        (sx.ActionCenteredTS(), SMALL),
-        (sx.BOSE(), SMALL),
+        pytest.param(sx.SemiparametricTS(baseline="ridge"), SMALL, marks=pytest.mark.slow),
+        pytest.param(sx.LinearTS(intercept=True), SMALL, marks=pytest.mark.slow),
+        pytest.param(sx.ActionCenteredTS(), SMALL, marks=pytest.mark.slow),
+        pytest.param(sx.BOSE(), SMALL, marks=pytest.mark.slow),
     ],
 )
 def test_a_sweep_plays_the_runs_that_simulate_plays(policy, env):
@@ -127,6 +127,7 @@ def test_a_changed_closure_is_never_answered_from_the_cache():
 
 
 @pytest.mark.parametrize(("runs", "form"), [(4, "array"), (40, "column")])
+@pytest.mark.slow
 def test_an_operation_with_no_scalar_rule_still_runs(runs, form):
     def minus_best(key, now):
         return -jnp.linalg.eigvalsh(jnp.diag(now.means))[-1]
