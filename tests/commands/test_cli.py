@@ -9,6 +9,8 @@ import sptsjax as sx
 from sptsjax.cli import main
 from sptsjax.specs import recipes
 
+pytestmark = pytest.mark.slow
+
 NAME = "[red]<b>$x_$/../y"
 SPEC = f"""
 runs = 32
@@ -82,7 +84,6 @@ def test_tuning_writes_a_ranking_from_fresh_runs(sweep):
     assert NAME in printed
 
 
-@pytest.mark.slow
 def test_a_log_is_tuned_on_some_files_and_ranked_on_others(sweep):
     rng = np.random.default_rng(0)
     for name, events in ("first.csv", 300), ("second.csv", 100):

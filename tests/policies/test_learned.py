@@ -13,6 +13,8 @@ from forms_of import form_of
 
 import sptsjax as sx
 
+pytestmark = pytest.mark.slow
+
 LEARNED = sx.SemiparametricTS(baseline="learned")
 
 
@@ -149,7 +151,6 @@ def results():
     ("confounder", "limit"),
     list(zip(CONFOUNDERS, [1.2, 1.2, 0.11, 0.3, 0.15, 0.3, 0.8, 1.15])),
 )
-@pytest.mark.slow
 def test_regret_against_the_ridge_baseline(results, confounder, limit):
     at = {"confounder.position": confounder, "t": 10_000}
     learned, ridge = (float(results[b]["regret"].sel(at).min("v")) for b in ("learned", "ridge"))
@@ -157,7 +158,6 @@ def test_regret_against_the_ridge_baseline(results, confounder, limit):
 
 
 @pytest.mark.parametrize("confounder", ["ii", "reactive"])
-@pytest.mark.slow
 def test_the_estimate_converges(results, confounder):
     error = results["learned"]["error"].sel({"confounder.position": confounder, "v": 1.3})
     assert error.sel(t=10_000) < min(0.15, 0.65 * error.sel(t=1000))

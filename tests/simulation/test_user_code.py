@@ -9,6 +9,8 @@ import pytest
 
 import sptsjax as sx
 
+pytestmark = pytest.mark.slow
+
 ENV = sx.Environment(sx.FixedArms([[0.0], [1.0]]), [1.0])  # arm 0 costs 1 in each round
 ARM = 0
 
@@ -118,7 +120,6 @@ def test_under_jit_a_nan_context_gives_no_arm_and_teaches_nothing(policy):
     assert (arm, state.B, state.y, state.t) == (-1, 1, 0, 0)
 
 
-@pytest.mark.slow
 def test_float64_after_float32_with_the_learned_baseline():
     policy = sx.SemiparametricTS(baseline="learned")
     sx.simulate(jax.random.key(0), policy, ENV, 2)  # JAX now holds its constants as float32

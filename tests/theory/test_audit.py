@@ -18,6 +18,8 @@ from sptsjax.specs import read_spec
 from sptsjax.theory import growth
 from sptsjax.theory.assumptions import judge_noise
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "audit.toml"
 C1, C2, C3, C4, C5 = "Theorem C.1", *(f"Proposition C.{k}" for k in range(2, 6))
 REGRET = "Regret bound"
@@ -76,7 +78,6 @@ class NeverNarrows(sx.SemiparametricTS):
 @pytest.mark.parametrize(
     ("kind", "broken"), [(WrongSign, {C1}), (NeverExplores, {C3, C4}), (NeverNarrows, {C5})]
 )
-@pytest.mark.slow
 def test_a_wrong_policy_fails_the_statements_that_it_breaks(kind, broken):
     findings = audit(kind(V))
     assert violated(findings) == broken and not findings.passed
@@ -85,7 +86,6 @@ def test_a_wrong_policy_fails_the_statements_that_it_breaks(kind, broken):
     assert "is a subclass" in str(findings)
 
 
-@pytest.mark.slow
 def test_a_bound_fails_once_it_is_shrunk_by_more_than_its_slack():
     honest = audit()
     assert honest.passed and "PASSED" in str(honest)
@@ -229,7 +229,6 @@ def test_a_run_that_goes_non_finite_fails_the_audit():
     assert len(findings.plot().axes) == 9
 
 
-@pytest.mark.slow
 def test_growth_is_fitted_in_T_and_in_d():
     # At a huge v play is uniform, and a round costs E|b.mu| / 2: 1/4 for d = 1, 3/16 for d = 3.
     env = sx.Environment(sx.Blocks(2, 1), [1.0])
@@ -286,7 +285,6 @@ type = "linear-ts"
 """
 
 
-@pytest.mark.slow
 def test_the_command_writes_its_findings_and_its_status_says_whether_they_pass(tmp_path, capsys):
     spec, out = tmp_path / "spec.toml", tmp_path / "out"
     command = ["audit", str(spec), "--out", str(out), "--no-growth"]

@@ -14,6 +14,8 @@ from sptsjax.tuning.comparison import compare
 from sptsjax.tuning.outcome import Tuning
 from sptsjax.tuning.selection import choose, stages
 
+pytestmark = pytest.mark.slow
+
 V = [0.003, 0.1, 0.3, 3.0]
 POLICIES = {
     "wide": sx.grid(sx.SemiparametricTS(), v=V),
@@ -108,7 +110,6 @@ def test_tune_on_chooses_on_the_other_source(stored, tmp_path):
     pd.testing.assert_frame_equal(Tuning.load(tmp_path).ranking(), tuning.ranking())
 
 
-@pytest.mark.slow
 def test_halving_nearly_matches_the_full_grid_for_a_fifth_of_the_rounds(executions):
     v, ridge = np.geomspace(0.005, 2, 20), np.geomspace(0.03, 30, 10)
     policies = sx.grid(sx.SemiparametricTS(), v=v, ridge=ridge)
