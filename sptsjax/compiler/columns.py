@@ -18,7 +18,7 @@ from jax.interpreters import partial_eval
 from sptsjax.compiler.column_rules import RULES, Column, Words
 from sptsjax.compiler.column_sums import at_hand, stored, widen
 from sptsjax.compiler.decompositions import DECOMPOSITIONS, decomposed
-from sptsjax.compiler.rewrite import CALLS, needed_equations, parts_of_scan
+from sptsjax.compiler.rewrite import CALLS, needed_equations, parts_of_scan, parts_of_solve
 from sptsjax.compiler.rules import ELEMENTWISE
 from sptsjax.core import lapack
 from sptsjax.core.operations import COLUMNS, SCALARS
@@ -144,10 +144,7 @@ def _select(which: Array, *cases: Array) -> Array:
 
 
 def _linear_solve(equation: JaxprEqn, operands: Columns) -> Columns:
-    counts = equation.params["const_lengths"]
-    first = counts.matvec + counts.vecmat
-    arguments = operands[first : first + counts.solve] + operands[sum(counts) :]
-    return _evaluate(equation.params["jaxprs"].solve, arguments)
+    return _evaluate(*parts_of_solve(equation, operands))
 
 
 def _scan(equation: JaxprEqn, operands: Columns) -> Columns:

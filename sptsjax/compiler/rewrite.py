@@ -149,10 +149,15 @@ def _cond(graph: Graph, equation: JaxprEqn, operands: list[Any]) -> list[Value]:
 
 
 def _linear_solve(graph: Graph, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
+    return _evaluate(graph, *parts_of_solve(equation, operands))
+
+
+def parts_of_solve(equation: JaxprEqn, operands: list[Any]) -> tuple[ClosedJaxpr, list[Any]]:
+    """The function that solves a `custom_linear_solve`, and its arguments."""
     counts = equation.params["const_lengths"]
     first = counts.matvec + counts.vecmat
     arguments = operands[first : first + counts.solve] + operands[sum(counts) :]
-    return _evaluate(graph, equation.params["jaxprs"].solve, arguments)
+    return equation.params["jaxprs"].solve, arguments
 
 
 def parts_of_scan(equation: JaxprEqn, operands: list[Any]) -> tuple[list[Any], ...]:
