@@ -2,8 +2,8 @@
 
     python benchmarks/replay.py
 
-All on synthetic R6A files, with d = 36 and pools of 20. Each time is the best of three, and
-compilation is left out.
+On synthetic R6A files, with d = 36 and pools of 20, and on a wide log of 10 arms x 100 user
+features. Each time is the best of three, and compilation is left out.
 """
 
 import argparse
@@ -87,6 +87,23 @@ def numpy_replay(events, v, draws, hold=False):
     return matches, clicks
 
 
+def numpy_linucb(users, shown, clicks, alpha, arms):
+    """One run, with a regression for each arm, whose inverse Sherman and Morrison's rule keeps."""
+    random, dim = np.random.default_rng(0), users.shape[1]
+    inverses, y = np.tile(np.eye(dim), (arms, 1, 1)), np.zeros((arms, dim))
+    matches = earned = 0
+    for user, arm, click in zip(users, shown, clicks):
+        turned = (inverses.reshape(-1, dim) @ user).reshape(arms, dim)
+        variances = turned @ user
+        scores = (turned * y).sum(1) + alpha * np.sqrt(variances)
+        tops = scores == scores.max()
+        if tops[arm] and random.random() * tops.sum() < 1:
+            inverses[arm] -= np.outer(turned[arm], turned[arm] / (1 + variances[arm]))
+            y[arm] += click * user
+            matches, earned = matches + 1, earned + click
+    return matches, earned
+
+
 def seconds(function):
     def once():
         began = time.perf_counter()
@@ -143,7 +160,25 @@ def replaying(folder, lines):
         theirs = seconds(lambda hold=hold: numpy_replay(events, policy.v, policy.draws, hold))
         rates = lanes * log.events / ours, len(events) / theirs
         compare(f"replay, {lanes} runs", "events x runs", *rates, baseline)
-    matches, clicks = numpy_replay(events, policy.v, policy.draws)
+    print_outcomes(summary, *numpy_replay(events, policy.v, policy.draws))
+
+
+def replaying_wide(folder, events, arms=10, dim=100):
+    random, policy = np.random.default_rng(0), sx.LinUCB()
+    users, shown = random.normal(size=(events, dim)) / dim**0.5, random.integers(arms, size=events)
+    effects = (users * random.normal(size=(arms, dim))[shown]).sum(1)
+    clicks = random.random(events) < 0.3 + 0.2 * effects
+    log = sx.Log.from_arrays(np.eye(arms), shown, clicks, propensity="uniform", user=users)
+    policies, lanes = sx.grid(policy, alpha=VALUES), len(VALUES) * RUNS
+    summary = sx.sweep(policies, log, runs=RUNS, progress=False).summary()
+    ours = seconds(lambda: sx.sweep(policies, log, runs=RUNS, progress=False))
+    theirs = seconds(lambda: numpy_linucb(users, shown, clicks, policy.alpha, arms))
+    rates = lanes * events / ours, events / theirs
+    compare(f"wide log, {lanes} runs of LinUCB", "events x runs", *rates, "Sherman-Morrison loop")
+    print_outcomes(summary, *numpy_linucb(users, shown, clicks, policy.alpha, arms))
+
+
+def print_outcomes(summary, matches, clicks):
     print(
         f"  matches and reward: {summary['matched'].mean():,.0f} and {summary['mean'].mean():.3f}; "
         f"NumPy loop {matches:,} and {clicks / matches:.3f}"
@@ -153,7 +188,7 @@ def replaying(folder, lines):
 def main():
     # Memory comes first: a child's peak counts its parent's, and the others load JAX.
     parts = {"memory": (peak_memory, 500_000), "parsing": (parsing, 200_000)}
-    parts["replay"] = replaying, 100_000
+    parts |= {"replay": (replaying, 100_000), "wide": (replaying_wide, 20_000)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of lines")

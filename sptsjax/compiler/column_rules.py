@@ -18,10 +18,10 @@ from jax.extend.core import Primitive
 
 from sptsjax.compiler import column_linalg
 from sptsjax.compiler.column_sums import at_hand, fold, padded, running, stored, widen
-from sptsjax.compiler.decompositions import erf_inv
 from sptsjax.compiler.graph import SPECIAL_FUNCTIONS
 from sptsjax.compiler.rules import ELEMENTWISE
 from sptsjax.core import threefry
+from sptsjax.core.numerics import erf_inv
 
 MOST_SELECTED_FROM = 256  # rows; in a longer table, looking up each lane's is quicker
 MORE_ELEMENTWISE = """
@@ -214,7 +214,9 @@ def _of_a_key(function: Callable[..., Column]) -> Rule:
 def _linear(function: Callable[..., Array]) -> Rule:
     def rule(primitive: Primitive, out: ShapedArray, params: Params, *xs: Array) -> Array:
         is_real = all(jnp.issubdtype(x.dtype, jnp.floating) for x in xs)
-        return function(*(x.astype(out.dtype) for x in xs), **params) if is_real else NotImplemented
+        if not is_real or all(x.shape[-1] == 1 for x in xs):  # a library is best at one matrix
+            return NotImplemented
+        return function(*(x.astype(out.dtype) for x in xs), **params)
 
     return rule
 

@@ -13,14 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.interpreters import partial_eval
 
 from sptsjax.compiler import columns
 from sptsjax.compiler.fusion import COLUMN_OPTIONS, CPU_OPTIONS, Options
 from sptsjax.compiler.graph import Node, invariants
 from sptsjax.compiler.kernels import Block, Lanes, compute
 from sptsjax.compiler.launches import Arrays, Draws, Pairing, play_drawing_ahead
-from sptsjax.compiler.recurrence import Carry, Recurrence
+from sptsjax.compiler.recurrence import Carry, Recurrence, needed_leaves
 from sptsjax.compiler.scalars import ScalarStep
 from sptsjax.compiler.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
 from sptsjax.compiler.tables import Table, nodes_in
@@ -234,17 +233,9 @@ class ColumnForm(ArrayForm):
 
 
 def _needed_leaves(recurrence: Recurrence) -> list[int]:
-    """Which leaves of the carry are kept, or can reach a record after any number of steps."""
     jaxpr, records = recurrence.traced
-    leaves = range(len(jax.tree.leaves(recurrence.carry)))
-    needed = set(recurrence.kept_leaves)
-    while True:
-        wanted = [i in needed for i in leaves] + [True] * len(records) + [False] * len(leaves)
-        _, is_read = partial_eval.dce_jaxpr(jaxpr.jaxpr, wanted)
-        read = {i for i in leaves if is_read[i - len(leaves) - 1]}  # only t comes after them
-        if read <= needed:
-            return sorted(needed)
-        needed |= read
+    count, last = len(jax.tree.leaves(recurrence.carry)), len(jaxpr.in_avals) - 1  # that one is t
+    return needed_leaves(jaxpr, range(last - count, last), len(records), recurrence.kept_leaves)
 
 
 def _steps(

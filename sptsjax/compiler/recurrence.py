@@ -1,13 +1,14 @@
 """What the compiler is given: a loop for one lane, written in plain JAX."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr
+from jax.interpreters import partial_eval
 
 from sptsjax.core.trees import shapes_of
 from sptsjax.core.types import KeyWords, Leaves, PyTree
@@ -80,3 +81,19 @@ class Recurrence:
         leaves = [x if swept else x[0] for x, swept in zip(settings, self.swept)]
         axes = [0 if swept else None for swept in self.swept]
         return jax.vmap(function, (axes, *[0] * len(rest)))(leaves, *rest)
+
+
+def needed_leaves(step: ClosedJaxpr, carry: range, records: int, kept: Iterable[int]) -> list[int]:
+    """Which leaves of a carry are kept, or can reach a record after any number of steps.
+
+    `carry` is their place among the step's inputs. Its results begin with the next carry, and
+    then the records.
+    """
+    needed, recorded = set(kept), range(len(carry), len(carry) + records)
+    while True:
+        wanted = [at in needed or at in recorded for at in range(len(step.out_avals))]
+        _, is_read = partial_eval.dce_jaxpr(step.jaxpr, wanted)
+        read = {leaf for leaf, at in enumerate(carry) if is_read[at]}
+        if read <= needed:
+            return sorted(needed)
+        needed |= read

@@ -16,9 +16,9 @@ from jax.experimental.pallas import mosaic_gpu
 from jax.typing import ArrayLike, DTypeLike
 from jaxlib.mlir.dialects import math
 
-from sptsjax.compiler.decompositions import erf_inv
 from sptsjax.compiler.graph import SPECIAL_FUNCTIONS, Loop, Node, Unsupported, ancestors
 from sptsjax.compiler.kernels import operate
+from sptsjax.core.numerics import erf_inv
 
 THREADS = 128  # in a block: Mosaic GPU's unit, a warpgroup
 DTYPES = "bool", "int32", "uint32", "float32"

@@ -1,7 +1,15 @@
-"""Sums that stay accurate over any number of rounds."""
+"""Arithmetic that JAX lacks, or does slowly."""
+
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array, lax
+
+# From Giles (2012), "Approximating the erfinv function", as XLA computes it.
+ERF_INV_CENTRE = (2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
+                  -0.00125372503, -0.00417768164, 0.246640727, 1.50140941)  # fmt: skip
+ERF_INV_TAILS = (-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
+                 -0.0076224613, 0.00943887047, 1.00167406, 2.83297682)  # fmt: skip
 
 
 def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
@@ -14,3 +22,19 @@ def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Arra
     term = in_order(term + lost)
     total, term, lost = in_order((total, term, term - ((total + term) - total)))
     return total + term, lost
+
+
+def erf_inv(x: Array) -> Array:
+    """For float32. Pallas has no rule for it, and XLA's own is slow on arrays."""
+
+    def polynomial(coefficients: Sequence[float], at: Array) -> Array:
+        total = at * coefficients[0] + coefficients[1]
+        for coefficient in coefficients[2:]:
+            total = total * at + coefficient
+        return total
+
+    w = -lax.log((1 - x) * (1 + x))
+    tails = polynomial(ERF_INV_TAILS, w * lax.rsqrt(w) - 3)
+    return x * jnp.where(
+        w < 5, polynomial(ERF_INV_CENTRE, w - 2.5), jnp.where(w < jnp.inf, tails, w)
+    )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sptsjax.core import meshes
+from sptsjax.core.numerics import erf_inv
 
 # The platforms for which two of the compiler's forms pick a branch of `lax.platform_dependent`.
 SCALARS, COLUMNS = "sptsjax_scalars", "sptsjax_columns"
@@ -26,6 +27,12 @@ def weighted_sums(rows: Array, weights: Array, moments: Array) -> tuple[Array, A
 def row_products(rows: Array, vector: Array) -> Array:
     """rows @ vector, but equal rows give equal results, which BLAS does not promise."""
     return (lax.optimization_barrier(rows) * vector).sum(1)  # XLA is slower if it fuses more
+
+
+def inverse_erf(x: Array) -> Array:
+    """For float32. The compiler's own forms each have a rule for JAX's."""
+    by_rule = functools.partial(lax.erf_inv, x)
+    return either(by_rule, lambda: erf_inv(lax.optimization_barrier(x)), by_rule)
 
 
 def either(

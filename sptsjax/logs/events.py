@@ -68,6 +68,10 @@ class Reader:
         """Turn the features into the numbers that policies see."""
         return events
 
+    def has_one_feature_each(self, events: Events) -> bool:
+        """Whether `encode` leaves no arm with two features that are not zero."""
+        return bool(np.count_nonzero(events.features, axis=-1).max() <= 1)
+
     def encoding(self) -> object:
         """All that `encode` depends on."""
         return None

@@ -8,6 +8,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,19 @@ from sptsjax.logs.contradictions import Judge
 from sptsjax.logs.events import EMPTY, Events, Reader
 from sptsjax.logs.floor import check_floor, check_support, replay_floor
 from sptsjax.logs.tally import Tally
+
+
+class ContextShape(NamedTuple):
+    """A context is the outer product of the user's features and the arm's."""
+
+    slots: int
+    of_user: int
+    of_arm: int
+    one_feature_each: bool  # no arm has two that are not zero, as when they only say which it is
+
+    @property
+    def dim(self) -> int:
+        return self.of_user * self.of_arm
 
 
 class Recording:
@@ -43,7 +57,7 @@ class Recording:
         if not self.events:
             raise InputError(f"{name} holds no events")
 
-        self.slots, self.floor, self.binary = 0, 1.0, True
+        self.slots, self.floor, self.binary, self._one_feature_each = 0, 1.0, True, True
         digest = hashlib.sha256(repr((reader.codes, reader.encoding())).encode())
         self._tally = Tally(len(reader.codes), reader.has_positions)
         for events in self.batches():
@@ -52,6 +66,7 @@ class Recording:
             self.slots = max(self.slots, events.members.shape[1])
             self.floor = min(self.floor, float(events.propensity.min()))
             self.binary &= bool(((events.reward == 0) | (events.reward == 1)).all())
+            self._one_feature_each &= reader.has_one_feature_each(events)
             for array in events:
                 digest.update(repr(array.shape).encode() + array.tobytes())
         self.digest = digest.hexdigest()[:16]
@@ -86,12 +101,12 @@ class Recording:
                     events = events.part(max(start - first, 0), int(min(stop, last)) - first)
                 yield events
 
-    def dim(self) -> int:
-        """The length of a context."""
+    def context_shape(self) -> ContextShape:
         first = next(self.batches(0, 1))
         one_arm = first._replace(members=first.members[:, :1], features=first.features[:, :1])
         encoded = self.reader.encode(one_arm)
-        return encoded.user.shape[-1] * encoded.features.shape[-1]
+        lengths = encoded.user.shape[-1], encoded.features.shape[-1]
+        return ContextShape(self.slots, *lengths, self._one_feature_each)
 
     def uniform_reward(self, stop: int) -> float:
         """The self-normalised estimate of uniform play's reward on the first `stop` events."""

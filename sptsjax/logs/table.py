@@ -232,5 +232,8 @@ class TableReader(Reader):
             user=user, features=indicators(events.members[..., None], self.codes)
         )
 
+    def has_one_feature_each(self, events: Events) -> bool:
+        return len(self.of_arm.columns) <= 1
+
     def encoding(self) -> object:
         return list(self.of_user.levels.values()), list(self.of_arm.levels.values())

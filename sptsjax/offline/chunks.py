@@ -11,43 +11,54 @@ from numpy.typing import DTypeLike
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
 from sptsjax.logs.events import EMPTY, Events
-from sptsjax.logs.recording import Recording
-from sptsjax.offline import kernel
-from sptsjax.offline.kernel import Chunk
+from sptsjax.logs.recording import ContextShape, Recording
+from sptsjax.offline.kernel import Chunk, window_length
+from sptsjax.offline.learners import Learner
 
 MAX_NUMBERS_PER_EVENT = 2**19
+CHUNK_NUMBERS = 1_500_000  # every run of a task reads these, so they should stay in the cache
+CHUNK_WORK = 10**9  # multiplications for one run, which sets the pace of the answer to Ctrl-C
+LONGEST_CHUNK = 2048
 
-_contexts_of = jax.jit(kernel.contexts_of)
+
+def check_size(shape: ContextShape) -> None:
+    if shape.dim > checks.MAX_DIM or shape.slots * shape.dim > MAX_NUMBERS_PER_EVENT:
+        raise InputError(
+            f"the log has pools of {shape.slots:,} arms and contexts of length {shape.dim:,}. The "
+            f"limits are {checks.MAX_DIM:,} on the length and {MAX_NUMBERS_PER_EVENT:,} on "
+            "their product; use fewer features or categories"
+        )
 
 
 @jax.jit
 def _part_of(chunk: Chunk, start: np.int32, count: np.int32) -> Chunk:
     """Some of a chunk's events, moved to its front. This is cheaper than building them anew."""
     *columns, first, _ = chunk
-    moved = [jnp.roll(column, -start, axis=0) for column in columns]
+    moved = [jnp.roll(column, -start, axis=-1) for column in columns]
     return Chunk._make([*moved, first + start, count])
 
 
 class Chunks:
     """The first `events` of a log, over and over."""
 
-    def __init__(self, log: Recording, events: int, dtype: str) -> None:
-        self.log, self.events, self.dtype, self.dim = log, events, dtype, log.dim()
-        if self.dim > checks.MAX_DIM or log.slots * self.dim > MAX_NUMBERS_PER_EVENT:
-            raise InputError(
-                f"the log has pools of {log.slots:,} arms and contexts of length {self.dim:,}. The "
-                f"limits are {checks.MAX_DIM:,} on the length and {MAX_NUMBERS_PER_EVENT:,} on "
-                "their product; use fewer features or categories"
-            )
-        self.length = kernel.chunk_length(log.slots, self.dim)
+    def __init__(self, log: Recording, events: int, dtype: str, learner: Learner) -> None:
+        self.log, self.events, self.dtype, self.shape = log, events, dtype, learner.shape
+        slots, of_user, of_arm, _ = self.shape
+        fitting = CHUNK_NUMBERS // (of_user + slots * of_arm)
+        self.length = max(slots, min(LONGEST_CHUNK, fitting, CHUNK_WORK // learner.work))
+        # The last window needs room. Rows that lay a power of two apart would crowd the cache.
+        self._room = (self.length + window_length(learner)) // 32 * 32 + 48
 
     def shapes(self) -> Chunk:
-        like, events = jax.ShapeDtypeStruct, (self.length,)
+        def column(dtype: DTypeLike, *shape: int) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((*shape, self._room), dtype)
+
         return Chunk(
-            like((*events, self.log.slots, self.dim), self.dtype),
-            like((*events, self.log.slots), bool),
-            *(like(events, dtype) for dtype in (np.int32, self.dtype, np.float32)),
-            *[like((), np.int32)] * 2,
+            column(self.dtype, self.shape.of_user),
+            column(self.dtype, self.shape.slots, self.shape.of_arm),
+            column(bool, self.shape.slots),
+            *map(column, ("int32", self.dtype, "float32")),
+            *[jax.ShapeDtypeStruct((), np.int32)] * 2,
         )
 
     def stream(self, t: int, cuts: np.ndarray) -> Iterator[tuple[Chunk, np.ndarray]]:
@@ -66,23 +77,15 @@ class Chunks:
                     t += size
 
     def _chunk(self, events: Events, first: int) -> Chunk:
-        def filled(values: np.ndarray, dtype: DTypeLike, *shape: int) -> np.ndarray:
-            whole = np.zeros((self.length, *shape), dtype)
+        def filled(values: np.ndarray, like: jax.ShapeDtypeStruct) -> np.ndarray:
+            whole = np.zeros(like.shape, like.dtype)
             whole[tuple(map(slice, values.shape))] = values
             return whole
 
-        slots, available = self.log.slots, events.members != EMPTY
+        available = events.members != EMPTY
         features = np.where(available[..., None], events.features, 0).astype(self.dtype)
-        chunk = Chunk(
-            _contexts_of(
-                filled(events.user, self.dtype, events.user.shape[-1]),
-                filled(features[events.pool], self.dtype, slots, features.shape[-1]),
-            ),
-            filled(available[events.pool], bool, slots),
-            filled(events.shown, np.int32),
-            filled(events.reward, self.dtype),
-            filled(self.log.floor / events.propensity, np.float32),
-            np.int32(first),
-            np.int32(len(events.reward)),
-        )
-        return jax.device_put(chunk)
+        by_pool = (np.moveaxis(x, 0, -1).take(events.pool, -1) for x in (features, available))
+        acceptance = self.log.floor / events.propensity
+        columns = events.user.T, *by_pool, events.shown, events.reward, acceptance
+        place = np.int32(first), np.int32(len(events.reward))
+        return jax.device_put(Chunk._make([*map(filled, columns, self.shapes()), *place]))

@@ -2,26 +2,21 @@
 
 import contextlib
 import functools
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
-from jax import Array
-from jax.stages import Compiled
 
-from sptsjax.core.trees import bytes_of, shapes_of
+from sptsjax.core.trees import bytes_of
 from sptsjax.core.types import Device, Leaves, PyTree, Table
 from sptsjax.logs.recording import Recording
 from sptsjax.offline import kernel, rewards, shadows
-from sptsjax.offline.chunks import Chunks
 from sptsjax.offline.lanes import Lane, LaneProgram, Played, Stream
+from sptsjax.offline.program import ReplayProgram
 from sptsjax.rounds.keys import seed_words
-from sptsjax.runtime import cache
 from sptsjax.runtime import signature as signatures
 from sptsjax.runtime.loop import Job
-from sptsjax.runtime.signature import Signature
 from sptsjax.runtime.source import (
     STATE,
     Configuration,
@@ -50,46 +45,6 @@ def _device() -> Device:
     return jax.local_devices()[0]
 
 
-class _Group:
-    """The configurations that share a program. It serves one value and one run at a time, so that
-    no result depends on the grid.
-    """
-
-    def __init__(self, signature: Signature, keys: list[str], chunks: Chunks) -> None:
-        self.signature, self.keys, self.shape = signature, keys, (chunks.log.slots, chunks.dim)
-        self.run: kernel.Run = shapes_of(jax.eval_shape(self._first_run, signature.leaves))
-        self.tree = jax.tree.structure(self.run)
-        seed, number = (jax.ShapeDtypeStruct(shape, np.uint32) for shape in ((2,), ()))
-        run = jax.tree.leaves(self.run)
-        self.arguments = list(signature.leaves), run, seed, number, chunks.shapes()
-        both = jax.make_jaxpr(lambda *given: (self.start(given[0]), self.replay(*given)))
-        self.code = signatures.fingerprint(both(*self.arguments))
-        self._compiling = threading.Lock()
-
-    def _first_run(self, settings: Leaves) -> kernel.Run:
-        policy, _, observers = self.signature.build(settings)
-        return kernel.start(policy, observers, *self.shape)
-
-    def start(self, settings: Leaves) -> Leaves:
-        return jax.tree.leaves(self._first_run(settings))
-
-    def replay(self, settings: Leaves, run: Leaves, *rest: PyTree) -> tuple[Leaves, Array, Array]:
-        policy, _, observers = self.signature.build(settings)
-        replayed = kernel.replay(policy, observers, jax.tree.unflatten(self.tree, run), *rest)
-        return jax.tree.leaves(replayed.run), replayed.matched, replayed.failed_at
-
-    def compile(self, device: Device) -> tuple[Compiled, Compiled]:
-        def compiled(method: Callable[..., PyTree], *shapes: PyTree) -> Compiled:
-            def build() -> Compiled:
-                options = kernel.CPU_OPTIONS if device.platform == "cpu" else None
-                return jax.jit(functools.partial(method)).lower(*shapes).compile(options)
-
-            return cache.compiled((self.code, method.__name__), [device], build)
-
-        with self._compiling:
-            return compiled(self.start, self.arguments[0]), compiled(self.replay, *self.arguments)
-
-
 class Replayer:
     def __init__(
         self, configurations: dict[str, Configuration], log: Recording, options: RunOptions
@@ -97,7 +52,6 @@ class Replayer:
         # Events reach the program as arguments, so the log is no part of what is traced.
         self.configurations = {key: x._replace(world=None) for key, x in configurations.items()}
         self.log, self.options, self.events = log, options, int(options.stops[-1])
-        self.chunks = Chunks(log, self.events, options.dtype)
         self.settings = {
             "log": f"{log.events} events with digest {log.digest}",
             "rewards": "binary" if log.binary else "real",
@@ -105,18 +59,19 @@ class Replayer:
         }
         self.device, self.workers = _device(), usable_cores()
         with precision(options.dtype):
-            groups = signatures.group(self.configurations)
-            self._groups = [_Group(*group, self.chunks) for group in groups.items()]
-        self._group_of = {key: group for group in self._groups for key in group.keys}
+            groups = signatures.group(self.configurations).items()
+            self._groups = {ReplayProgram(x, log, options): keys for x, keys in groups}
+        self._group_of = {key: group for group, keys in self._groups.items() for key in keys}
 
     def outputs(self, key: str) -> Outputs:
         group = self._group_of[key]
         shapes = {name: like.shape for name, like in group.run.observed.items()}
-        return Outputs(group.code, shapes, group.run.state)
+        return Outputs(group.code, shapes, group.state)
 
     def working_bytes(self, runs: int) -> int:
         return self.workers * max(
-            3 * LANES_PER_TASK * bytes_of(group.run) + 6 * bytes_of(group.arguments)
+            3 * LANES_PER_TASK * bytes_of(group.state if self.options.keep_states else group.run)
+            + 6 * bytes_of(group.arguments)
             for group in self._groups
         )
 
@@ -124,12 +79,12 @@ class Replayer:
         tasks, workers = [], all_workers(self.workers, processes)
         # Shadows come first, so that a sweep that is cut short has intervals for the runs it has.
         width = LANES_PER_TASK // len(shadows.STANDS_FOR)
-        for group in self._groups:
-            if keys := [key for key in group.keys if key in wanted]:
+        for members in self._groups.values():
+            if keys := [key for key in members if key in wanted]:
                 size = even_size(len(keys), min(width, -(-len(keys) // workers)))
                 tasks += [Task(tuple(x), shadows.SHADOW_RUNS) for x in pieces(keys, size)]
-        for group in self._groups:
-            for runs, keys in by_runs(group.keys, wanted).items():
+        for members in self._groups.values():
+            for runs, keys in by_runs(members, wanted).items():
                 lanes = min(LANES_PER_TASK, -(-len(keys) * len(runs) // workers))
                 width = even_size(len(keys), lanes)
                 parts = pieces(runs, even_size(len(runs), lanes // width))
@@ -161,7 +116,7 @@ class Replayer:
         with precision(self.options.dtype), jax.default_device(self.device):
             yield
 
-    def _program(self, group: _Group, task: Task) -> LaneProgram:
+    def _program(self, group: ReplayProgram, task: Task) -> LaneProgram:
         start, replay = group.compile(self.device)
         players = [self.configurations[key] for key in task.configurations]
         settings = [jax.device_put([x[0] for x in group.signature.stack([p], 1)]) for p in players]
@@ -171,13 +126,13 @@ class Replayer:
             with self._computing():  # these settings are each thread's own
                 return replay(settings[lane.configuration], state, seed, np.uint32(lane.run), chunk)
 
-        return LaneProgram(list(map(start, settings)), replay_lane, self.chunks.stream, map)
+        return LaneProgram(list(map(start, settings)), replay_lane, group.chunks.stream, map)
 
 
 class _Curves:
     """What the runs of a task have recorded so far."""
 
-    def __init__(self, task: Task, group: _Group, options: RunOptions) -> None:
+    def __init__(self, task: Task, group: ReplayProgram, options: RunOptions) -> None:
         self.task, self.group, self.stops = task, group, options.stops
         self.shape = len(task.configurations), len(task.runs)
         count = self.shape[0] * self.shape[1]
@@ -188,7 +143,7 @@ class _Curves:
             name: np.zeros((*self.shape, len(self.stops), *like.shape), like.dtype)
             for name, like in group.run.observed.items()
         }
-        self.states = blank_states(task, jax.tree.leaves(group.run.state) * options.keep_states)
+        self.states = blank_states(task, jax.tree.leaves(group.state) * options.keep_states)
         arrays: list[np.ndarray] = [self.sums, self.curves, self.failed_at, *self.observed.values()]
         self.tallies: Table = {str(index): x for index, x in enumerate(arrays)} | self.states
 
@@ -207,11 +162,11 @@ class _Curves:
         self.curves[lane, due] = running[np.searchsorted(matches, self.stops[due] - t)]
         self.sums[lane] = running[-1]
         if due.start < due.stop and (self.observed or self.states):
-            run, place = jax.tree.unflatten(self.group.tree, leaves), divmod(lane, self.shape[1])
+            observed, place = self.group.observed(leaves), divmod(lane, self.shape[1])
             for name, curve in self.observed.items():
-                curve[place][due] = run.observed[name]
+                curve[place][due] = observed[name]
             if self.states and due.stop == len(self.stops):
-                for index, leaf in enumerate(jax.tree.leaves(run.state)):
+                for index, leaf in enumerate(self.group.kept_state(leaves)):
                     self.states[f"{STATE}{index}"][place] = leaf
 
     def table(self) -> Table:

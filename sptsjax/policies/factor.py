@@ -43,6 +43,11 @@ def exact(L: Array, D: Array, theta: Array) -> Factor:
     )
 
 
+def diagonal(D: Array, theta: Array) -> Factor:
+    """One to choose from, and not to update. Its U is empty, which stands for the identity."""
+    return exact(jnp.zeros((0, 0)), D, theta)
+
+
 @meshes.on_any_mesh
 @jax.jit
 def of(B: Array, y: Array) -> Factor:
@@ -54,7 +59,7 @@ def of(B: Array, y: Array) -> Factor:
 @jax.jit
 def coordinates(factor: Factor, rows: Array) -> Array:
     """L^-1 b for each row b."""
-    return solve_unit(factor.U, rows)
+    return solve_unit(factor.U, rows) if factor.U.size else rows
 
 
 def whiten(factor: Factor, p: Array) -> tuple[Array, Array]:
@@ -62,12 +67,16 @@ def whiten(factor: Factor, p: Array) -> tuple[Array, Array]:
     return (p * factor.theta).sum(1), p * lax.rsqrt(factor.D)
 
 
+def shifted(factor: Factor, shift: Array) -> Array:
+    return factor.theta + shift * lax.rsqrt(factor.D)
+
+
 @meshes.on_any_mesh
 @jax.jit
 def solve(factor: Factor, shift: Array | None = None) -> Array:
     """mu_hat, or with `shift`, mu_hat + L^-T D^-1/2 shift."""
-    theta = factor.theta if shift is None else factor.theta + shift * lax.rsqrt(factor.D)
-    return solve_unit(factor.U, theta[None], transposed=False)[0]
+    theta = factor.theta if shift is None else shifted(factor, shift)
+    return solve_unit(factor.U, theta[None], transposed=False)[0] if factor.U.size else theta
 
 
 @jax.jit

@@ -98,6 +98,12 @@ def prior(dim: int, ridge: float, factored: bool = False) -> State:
     return State(B, zero[0], jnp.zeros((), jnp.int32), zero, zero[0], factor=kept)
 
 
+def independent(mu_hat: Array, precisions: Array) -> State:
+    """A state to choose from, with this estimate and with B = diag(precisions)."""
+    kept, B = factor.diagonal(precisions, mu_hat), jnp.diag(precisions)
+    return prior(len(B), 1.0)._replace(B=B, y=precisions * mu_hat, factor=kept)
+
+
 def accumulate(state: State, dB: Array, dy: Array, **changes: PyTree) -> State:
     """B += dB and y += dy."""
     B, B_lost = compensated_add(state.B, state.B_lost, dB)

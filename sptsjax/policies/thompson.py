@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sptsjax.core.operations import sum_over
+from sptsjax.core.operations import inverse_erf, sum_over
 from sptsjax.core.types import Key
 from sptsjax.policies.choice import best_under, greedy
 from sptsjax.policies.regression import State, solve
@@ -22,12 +22,20 @@ DEFAULT_DRAWS = 64
 MAX_DRAWS = 1_000_000
 
 
+def draw_shift(key: Key, dim: int, v: float) -> Array:
+    """What `solve` turns into the mu_tilde of `sample_arm`."""
+    return v * jax.random.normal(_last_keys(key)[1], (dim,), jnp.float32)
+
+
+def _last_keys(key: Key) -> Key:
+    """Two keys, apart from any that a caller splits from `key`."""
+    return jax.random.split(key, 4)[2:]
+
+
 def sample_arm(key: Key, state: State, contexts: Array, v: float, available: Array) -> Array:
     """The available arm that tops b_i.mu_tilde, for one draw of mu_tilde."""
-    # Splitting off the last two keeps these draws apart from any that a caller makes from `key`.
-    *_, tie_key, mu_key = jax.random.split(key, 4)
-    mu_tilde = solve(state, v * jax.random.normal(mu_key, state.y.shape, jnp.float32))
-    lots = jax.random.uniform(tie_key, available.shape, jnp.float32)
+    mu_tilde = solve(state, draw_shift(key, len(state.y), v))
+    lots = jax.random.uniform(_last_keys(key)[0], available.shape, jnp.float32)
     lots = jnp.where(best_under(mu_tilde, contexts, available) > 0, lots, -1)
     won = (lots == lots.max()) & (lots >= 0)
     return jnp.where(won, jnp.arange(len(lots), dtype=jnp.int32), -1).max()
@@ -81,7 +89,7 @@ def _share_of_wins(key: Key, gaps: Array, spread: Array, available: Array, draws
     def wins(points: Array) -> Array:
         bits = shift + points[:, None] * step  # wraps round, as a lattice does
         centred = ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-22 - 1
-        noise = (math.sqrt(2) * lax.erf_inv(centred)).astype(spread.dtype) @ spread.T
+        noise = (math.sqrt(2) * inverse_erf(centred)).astype(spread.dtype) @ spread.T
         leads = jnp.pad(gaps + jnp.vstack([noise, -noise]), [(0, 0), (1, 0)])
         return greedy(leads, available).sum(0)
 

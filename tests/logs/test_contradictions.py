@@ -109,7 +109,7 @@ def test_two_spellings_are_two_arms_if_the_counts_or_a_table_of_arms_say_so():
 def test_a_category_has_one_level_however_it_is_typed():
     def dim(typed, **options):
         frame = with_cell(clicks().assign(device=["phone", "Iraq"] * 3000), "device", typed)
-        return sx.Log(frame, user_features="device", **options).read().dim()
+        return sx.Log(frame, user_features="device", **options).read().context_shape().dim
 
     assert dim("phone") == dim("Phone\xa0") == dim("phone.") == 9
     assert dim("Iran") == dim("phnoe", categories="device") == 12

@@ -83,7 +83,7 @@ def test_the_article_with_one_feature_is_dropped_and_counted(tmp_path, lines):
     with pytest.warns(UserWarning, match=f"single feature: 1; .* article: {showed_it}$"):
         assert log.events == len(lines) - showed_it
     assert list(log.dropped.values()) == [1, showed_it]
-    assert (log.read().slots, log.read().dim()) == (5, 36)
+    assert (log.read().slots, log.read().context_shape().dim) == (5, 36)
 
 
 @pytest.mark.parametrize(

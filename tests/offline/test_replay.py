@@ -10,8 +10,9 @@ import pytest
 import sptsjax as sx
 from sptsjax.core.threefry import unrolled_key
 from sptsjax.logs import arrays
-from sptsjax.offline import kernel, replayer
+from sptsjax.offline import program, replayer
 from sptsjax.offline.chunks import Chunks
+from sptsjax.offline.learners import contexts_of
 from sptsjax.offline.replayer import Replayer
 from sptsjax.offline.shadows import SHADOW_RUNS
 from sptsjax.policies import regression
@@ -76,7 +77,7 @@ def test_a_sweep_matches_the_events_that_a_plain_loop_does(small):
     pick, (policy_key, coin_key) = jax.jit(policy.pick), jax.random.split(sx.run_key(5, 2))
     rewards, matched, opened = [], [], 1
     for t, (contexts, arm, reward, propensity, available) in enumerate(zip(*SMALL.values()), 1):
-        if t - opened == kernel.window_length(ARMS):
+        if t - opened == 2 * ARMS:
             opened = t
         key, contexts = jax.random.fold_in(policy_key, opened), np.nan_to_num(contexts)
         coin = jax.random.uniform(jax.random.fold_in(coin_key, t))
@@ -151,13 +152,13 @@ def test_replay_needs_no_cpu_back_end(small, monkeypatch):
     assert results["semi"].equals(small["semi"].sel(v=0.3, run=[0], drop=True))
 
 
-@pytest.mark.parametrize(("platform", "options"), [("cpu", kernel.CPU_OPTIONS), ("gpu", None)])
+@pytest.mark.parametrize(("platform", "options"), [("cpu", program.CPU_OPTIONS), ("gpu", None)])
 def test_only_a_cpu_gets_the_cpu_options(monkeypatch, platform, options):
     monkeypatch.setattr(replayer, "_device", lambda: SimpleNamespace(platform=platform))
-    monkeypatch.setattr(replayer.cache, "compiled", lambda identity, devices, build: build())
+    monkeypatch.setattr(program.cache, "compiled", lambda identity, devices, build: build())
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda self, given: given)
     runner = replayer_of(Always(), clicks(np.ones(4)), [4])
-    assert runner._groups[0].compile(runner.device) == (options, options)
+    assert runner._group_of[""].compile(runner.device) == (options, options)
 
 
 @pytest.fixture(scope="module")
@@ -183,7 +184,8 @@ def test_replay_agrees_with_direct_simulation(simulated, logging):
         return first_sixty(log, seed)
 
     def first_sixty(log, seed):
-        runner.chunks.log, runner.options = log.read(), runner.options._replace(seed=seed)
+        runner._group_of[""].chunks.log = log.read()
+        runner.options = runner.options._replace(seed=seed)
         table = {}
         loop.HostLoop(runner).run([task], lambda _, done, form: table.update(done), lambda _: None)
         return table["reward"][table["matched"] == 60][0]
@@ -295,7 +297,7 @@ def test_collinear_updates_agree_with_float64(repeats=10):
     arm, probs = random.integers(2, size=10_000), np.float32([0.5, 0.5])
     played = contexts[range(10_000), arm]
     reward = 1.0 * (random.random(10_000) < 0.05 + 0.1 * played[:, 7::7].sum(1))
-    events = kernel.contexts_of(jnp.array(users), jnp.array(articles)), arm, reward
+    events = jax.vmap(contexts_of)(jnp.array(users), jnp.array(articles)), arm, reward
     X = played - contexts.mean(1)
 
     for policy, dB, dy in [
