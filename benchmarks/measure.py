@@ -86,8 +86,8 @@ def _simulate(cell):
     return play
 
 
-def _steps(cell, ours):
-    """A Python loop around one jitted decision and update."""
+def _steps(cell, ours, scanned=False):
+    """A loop around one decision and update: in Python, or else inside the compiled program."""
     ((_, policy),), _ = problem(cell)
     keys = jax.random.split(jax.random.key(0), cell.runs)
     contexts = jax.vmap(lambda key: draw_contexts(key, cell.arms, cell.dim))(keys)
@@ -105,13 +105,22 @@ def _steps(cell, ours):
         keys, contexts = keys[0], contexts[0]
     step = jax.jit(step)
 
+    @jax.jit
+    def scan(horizon):
+        def turn(t, state):
+            # Contexts and draws change, so that XLA can take nothing out of the loop.
+            fresh = jax.vmap(jax.random.fold_in, (0, None))(keys, t)
+            return step(state, fresh, contexts * jnp.cos(t))
+
+        return jax.lax.fori_loop(0, horizon, turn, first)
+
     def play(horizon):
         state = first
         for _ in range(horizon):
             state = step(state, keys, contexts)
         jax.block_until_ready(state)
 
-    return play
+    return (lambda horizon: jax.block_until_ready(scan(horizon))) if scanned else play
 
 
 INTERFACES = cells.INTERFACES | {
@@ -121,6 +130,8 @@ INTERFACES = cells.INTERFACES | {
     "simulate": _simulate,
     "steps": functools.partial(_steps, ours=True),
     "plain steps": functools.partial(_steps, ours=False),
+    "scan": functools.partial(_steps, ours=True, scanned=True),
+    "plain scan": functools.partial(_steps, ours=False, scanned=True),
 }
 
 if __name__ == "__main__":

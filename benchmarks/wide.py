@@ -33,10 +33,12 @@ def sizes(seed):
 
 
 def interfaces(seed):
-    yield BASE._replace(interface="cli", seconds=8.0)
+    yield BASE._replace(interface="cli", seconds=20.0)
     for interface in ("simulate", "steps"):
         for runs, arms in [(1, 2), (1, 6), (1000, 2), (1000, 6)]:
             yield BASE._replace(interface=interface, runs=runs, values=1, arms=arms)
+    for arms in 2, 6:
+        yield BASE._replace(interface="scan", runs=1000, values=1, arms=arms)
 
 
 def at_random(seed):
@@ -60,7 +62,7 @@ def main():
     print_header(*shown, "M rounds/s", "x plain JAX", "compile (s)", "peak (MB)")
     for section in arguments.sections or SECTIONS:
         for cell in SECTIONS[section](arguments.seed):
-            rival = "plain steps" if cell.interface == "steps" else "plain"
+            rival = f"plain {cell.interface}" if cell.interface in ("steps", "scan") else "plain"
             ours, plain = measure(cell), measure(cell._replace(interface=rival, seconds=0.5))
             figures = f"{ours.rate / 1e6:.3g}", f"{ours.rate / plain.rate:.1f}"
             costs = f"{ours.compile_seconds:.1f}", round(ours.peak_megabytes)

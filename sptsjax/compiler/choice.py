@@ -22,8 +22,8 @@ OLDEST_CARD = 9.0  # compute capability: Mosaic GPU begins with Hopper
 OLDEST_JAX = (0, 11)
 LARGEST_SCALAR_ON_A_GPU = 10_000  # operations; beyond this, it makes more launches than arrays do
 FEWEST_IN_COLUMNS = 20  # runs; the form always plays 32
-MOST_BYTES_IN_COLUMNS = 200_000  # of a lane's carry; beyond this, a block outgrows the cache
-LARGEST_PRODUCT_IN_COLUMNS = 150_000  # multiplications; beyond this, BLAS is faster
+MOST_BYTES_IN_COLUMNS = 80_000  # of a lane's carry; beyond this, a block outgrows the cache
+LARGEST_PRODUCT_IN_COLUMNS = 70_000  # multiplications; beyond this, BLAS is faster
 
 _log = logging.getLogger("sptsjax")
 

@@ -16,11 +16,10 @@ from jax import Array, lax
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 
-from sptsjax.compiler import column_linalg
-from sptsjax.compiler.column_sums import at_hand, fold, padded, running, stored, widen
 from sptsjax.compiler.graph import SPECIAL_FUNCTIONS
 from sptsjax.compiler.rules import ELEMENTWISE
-from sptsjax.core import threefry
+from sptsjax.core import column_linalg, threefry
+from sptsjax.core.column_sums import at_hand, fold, padded, running, stored, widen
 from sptsjax.core.numerics import erf_inv
 
 MOST_SELECTED_FROM = 256  # rows; in a longer table, looking up each lane's is quicker

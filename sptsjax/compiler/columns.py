@@ -16,11 +16,11 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 from jax.interpreters import partial_eval
 
 from sptsjax.compiler.column_rules import RULES, Column, Words
-from sptsjax.compiler.column_sums import at_hand, stored, widen
 from sptsjax.compiler.decompositions import DECOMPOSITIONS, decomposed
 from sptsjax.compiler.rewrite import CALLS, needed_equations, parts_of_scan, parts_of_solve
 from sptsjax.compiler.rules import ELEMENTWISE
 from sptsjax.core import lapack
+from sptsjax.core.column_sums import at_hand, stored, widen
 from sptsjax.core.operations import COLUMNS, SCALARS
 from sptsjax.core.types import PyTree
 

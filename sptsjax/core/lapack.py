@@ -3,6 +3,7 @@
 Before JAX 0.12, a batched call on the CPU hands its matrices to XLA's thread pool and waits, on a
 thread of that same pool. As many such calls as there are threads wait for ever. A call on a single
 matrix hands over nothing, so a guarded function makes only those, however it is later batched.
+Many small triangles need no call at all: they go on the vector lanes.
 """
 
 import functools
@@ -12,10 +13,13 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
+
+from sptsjax.core import column_linalg
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -26,6 +30,11 @@ ROUTINES = """
     cholesky triangular_solve lu eig eigh svd qr geqrf geqp3 householder_product ormqr schur
     hessenberg tridiagonal tridiagonal_solve
 """.split()  # noqa: SIM905
+IN_COLUMNS: dict[str, Callable[..., Array]] = {
+    "cholesky": column_linalg.cholesky,
+    "triangular_solve": column_linalg.triangular_solve,
+}
+FEWEST_IN_COLUMNS, LARGEST_IN_COLUMNS = 64, 16  # matrices, and rows of each
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,14 @@ def _in_turn(*operands: Array, routine: Routine) -> list[Array]:
     if math.prod(batch) <= 1:
         return routine(*operands)
     flat = [x.reshape(math.prod(batch), *x.shape[len(batch) :]) for x in operands]
-    return [x.reshape(batch + x.shape[1:]) for x in lax.map(lambda xs: routine(*xs), flat)]
+    count, size = flat[0].shape[:2]
+    rule, is_real = IN_COLUMNS.get(routine.primitive.name), flat[0].dtype.kind == "f"
+    if rule and is_real and count >= FEWEST_IN_COLUMNS and 0 < size <= LARGEST_IN_COLUMNS:
+        columns = rule(*(jnp.moveaxis(x, 0, -1) for x in flat), **dict(routine.params))
+        results = [jnp.moveaxis(columns, -1, 0)]
+    else:
+        results = lax.map(lambda xs: routine(*xs), flat)
+    return [x.reshape(batch + x.shape[1:]) for x in results]
 
 
 @one_at_a_time.def_abstract_eval

@@ -21,6 +21,7 @@ def weighted_sums(rows: Array, weights: Array, moments: Array) -> tuple[Array, A
     if len(rows) == 1:
         x = lax.optimization_barrier(rows[0])  # or XLA recomputes it for every entry of the square
         return jnp.outer(weights[0] * x, x), moments[0] * x
+    rows = lax.optimization_barrier(rows)  # or XLA recomputes them as it transposes them
     return (rows.T * weights) @ rows, moments @ rows
 
 
@@ -39,10 +40,11 @@ def either(
     in_scalars: Callable[[], Result],
     in_arrays: Callable[[], Result],
     in_columns: Callable[[], Result] | None = None,
+    in_cpu_arrays: Callable[[], Result] | None = None,
 ) -> Result:
     """Of some ways to the same result, the one that suits the form in which it is computed."""
-    ways = {SCALARS: in_scalars} | ({COLUMNS: in_columns} if in_columns else {})
-    return lax.platform_dependent(default=in_arrays, **ways)
+    ways = {SCALARS: in_scalars, COLUMNS: in_columns, "cpu": in_cpu_arrays}
+    return lax.platform_dependent(default=in_arrays, **{at: x for at, x in ways.items() if x})
 
 
 def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: int) -> Array:

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from sptsjax.core import lapack
+from sptsjax.core.column_linalg import PANEL
 from sptsjax.core.operations import either
 
 BLAS_COLUMNS = 8
-PANEL = 8  # rows or columns of a triangle that are taken at once
 
 
 def above(dim: int) -> Array:

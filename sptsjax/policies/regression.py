@@ -15,7 +15,7 @@ from sptsjax.policies import factor
 from sptsjax.policies.factor import Factor
 
 # With this many features for each term, d^2 steps for each beat d^3 for them all.
-IN_SCALARS, IN_COLUMNS, IN_ARRAYS = 6, 3, 12
+IN_SCALARS, IN_COLUMNS, IN_ARRAYS, IN_CPU_ARRAYS = 6, 3, 12, 1.5
 
 
 class _Fields(NamedTuple):
@@ -118,14 +118,14 @@ def absorb(state: State, rows: Array, terms_of: Callable[[Array], Terms]) -> Sta
     """
     raw, kept = terms_of(rows), state.factor
     if kept is not None:
-        kept = factor.allow_for_rounding(kept, (raw.x.T * raw.weights * raw.x.T).sum(1))
+        kept = factor.allow_for_rounding(kept, raw.weights @ (raw.x * raw.x))
         kept = _add_terms(kept, terms_of(factor.coordinates(kept, rows)), raw.x)
     state = accumulate(state, *raw.sums(), factor=kept)
     return state._replace(B=mirrored(state.B), B_lost=mirrored(state.B_lost), factor=kept)
 
 
 def _add_terms(kept: Factor, terms: Terms, raw: Array) -> Factor:
-    def add(features_per_term: int, few: Callable[[], Factor]) -> Callable[[], Factor]:
+    def add(features_per_term: float, few: Callable[[], Factor]) -> Callable[[], Factor]:
         is_few = len(terms.x) * features_per_term <= len(kept.D)
         return few if is_few else lambda: factor.add(kept, *terms.sums())
 
@@ -133,7 +133,8 @@ def _add_terms(kept: Factor, terms: Terms, raw: Array) -> Factor:
     at_once = functools.partial(factor.add_few, kept, *terms)
     if len(terms.x) == 1:
         return one_by_one()
-    return either(add(IN_SCALARS, one_by_one), add(IN_ARRAYS, at_once), add(IN_COLUMNS, at_once))
+    in_arrays = (add(least, at_once) for least in (IN_ARRAYS, IN_COLUMNS, IN_CPU_ARRAYS))
+    return either(add(IN_SCALARS, one_by_one), *in_arrays)
 
 
 def _one_by_one(kept: Factor, terms: Terms, raw: Array) -> Factor:

@@ -37,6 +37,19 @@ def test_values_and_gradients_are_kept(transform):
     assert not batched_calls(guarded, MATRICES)
 
 
+@pytest.mark.parametrize("side", [{"left_side": True}, {"transpose_a": True}])
+def test_many_small_triangles_need_no_library(side):
+    def solve(B, rows):
+        return jax.lax.linalg.triangular_solve(jnp.linalg.cholesky(B), rows, lower=True, **side)
+
+    rows = np.random.default_rng(0).normal(size=(10, 7, 11, 11)).astype(np.float32)
+    matrices = rows @ rows.mT + np.eye(11, dtype=np.float32)
+    matrices[0, 0, 4, 4] = -1
+    guarded = jax.jit(jax.vmap(lapack.guarded(solve)))
+    assert "lapack" not in guarded.lower(matrices, rows).as_text()
+    np.testing.assert_allclose(guarded(matrices, rows), solve(matrices, rows), atol=1e-4)
+
+
 def test_single_steps_under_vmap_make_no_batched_call():
     policy = sx.SemiparametricTS(baseline="ridge")
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sptsjax.compiler.column_sums import entries, padded, stored
-from sptsjax.core.triangles import PANEL
+from sptsjax.core.column_sums import entries, padded, stored
 
+PANEL = 8  # rows or columns of a triangle that are taken at once
 LONGEST_PRODUCT = 160
 LARGEST_MATRIX = 160
 
