@@ -18,7 +18,7 @@ from sptsjax.offline.learners import Learner
 MAX_NUMBERS_PER_EVENT = 2**19
 CHUNK_NUMBERS = 1_500_000  # every run of a task reads these, so they should stay in the cache
 CHUNK_WORK = 10**9  # multiplications for one run, which sets the pace of the answer to Ctrl-C
-LONGEST_CHUNK = 2048
+SHORTEST_CHUNK, LONGEST_CHUNK = 32, 2048
 
 
 def check_size(shape: ContextShape) -> None:
@@ -44,10 +44,11 @@ class Chunks:
     def __init__(self, log: Recording, events: int, dtype: str, learner: Learner) -> None:
         self.log, self.events, self.dtype, self.shape = log, events, dtype, learner.shape
         slots, of_user, of_arm, _ = self.shape
-        fitting = CHUNK_NUMBERS // (of_user + slots * of_arm)
-        self.length = max(slots, min(LONGEST_CHUNK, fitting, CHUNK_WORK // learner.work))
+        window, fitting = window_length(learner), CHUNK_NUMBERS // (of_user + slots * of_arm)
+        quick = max(window, CHUNK_WORK // learner.work)
+        self.length = min(LONGEST_CHUNK, quick, max(SHORTEST_CHUNK, fitting))
         # The last window needs room. Rows that lay a power of two apart would crowd the cache.
-        self._room = (self.length + window_length(learner)) // 32 * 32 + 48
+        self._room = (self.length + window) // 32 * 32 + 48
 
     def shapes(self) -> Chunk:
         def column(dtype: DTypeLike, *shape: int) -> jax.ShapeDtypeStruct:

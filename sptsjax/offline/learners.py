@@ -143,9 +143,8 @@ class SeparateArms(Learner):
             if blocks.ndim == 2:
                 return blocks.T.ravel()
             is_own = jnp.eye(len(blocks), dtype=bool)[:, None]
-            return jnp.where(is_own, blocks.swapaxes(0, 1)[..., None], 0).reshape(
-                self.shape.dim, -1
-            )
+            spread = jnp.where(is_own, blocks.swapaxes(0, 1)[..., None], 0)
+            return spread.reshape(self.shape.dim, -1)
 
         return jax.tree.map(interleaved, state.regressions)
 
