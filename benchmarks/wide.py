@@ -33,7 +33,7 @@ def sizes(seed):
 
 
 def interfaces(seed):
-    yield BASE._replace(interface="cli", seconds=20.0)
+    yield BASE._replace(interface="cli", seconds=8.0)
     for interface in ("simulate", "steps"):
         for runs, arms in [(1, 2), (1, 6), (1000, 2), (1000, 6)]:
             yield BASE._replace(interface=interface, runs=runs, values=1, arms=arms)
