@@ -103,7 +103,8 @@ class SeparateArms(Learner):
 
     @property
     def work(self) -> int:
-        return self.shape.of_arm * (self.shape.of_user**2 + self.shape.slots)
+        slots, of_user, of_arm, _ = self.shape
+        return of_arm * (of_user**2 + slots) + of_user**3 // (2 * slots)  # the last is the inverse
 
     def start(self) -> Blocks:
         def block() -> Blocks:
@@ -133,7 +134,7 @@ class SeparateArms(Learner):
         before = jax.tree.map(lambda x: x[at], state.regressions)
         after = regression.regress(before, user * played[at], reward)
         inverse = solve_unit(regression.factor_of(after).U, jnp.eye(len(user)), transposed=False)
-        block = lax.optimization_barrier(Blocks(after, inverse))  # so XLA writes it in place
+        block = jax.tree.map(lax.optimization_barrier, Blocks(after, inverse))  # to write in place
         return jax.tree.map(lambda x, new: x.at[at].set(new), state, block)
 
     def whole(self, state: Blocks) -> State:
@@ -151,5 +152,5 @@ class SeparateArms(Learner):
 
 def learner_for(policy: Policy, shape: ContextShape) -> Learner:
     is_separable = type(policy) in SEPARABLE and not getattr(policy, "intercept", False)
-    separates = is_separable and shape.one_feature_each and shape.dim >= FEWEST_TO_SEPARATE
-    return (SeparateArms if separates else Learner)(policy, shape)
+    has_blocks = shape.one_feature_each and shape.of_arm > 1 and shape.dim >= FEWEST_TO_SEPARATE
+    return (SeparateArms if is_separable and has_blocks else Learner)(policy, shape)

@@ -27,10 +27,11 @@ from sptsjax.runtime.source import RunOptions
 
 # One run's arrays are small. Handing one to another thread, or cutting a sum into a tree for a
 # library, takes longer than the work, and each core has a task of its own.
+_SKIPPED = "cpu-parallel-task-assigner"
+if jax.__version_info__ < (0, 11):  # it needs the barriers kept, and then aborts on a hoisted loop
+    _SKIPPED = COLUMN_OPTIONS["xla_disable_hlo_passes"]
 CPU_OPTIONS: Options = COLUMN_OPTIONS | {
-    "xla_disable_hlo_passes": (
-        "cse_barrier_expander,cpu-parallel-task-assigner,tree_reduction_rewriter"
-    ),
+    "xla_disable_hlo_passes": f"{_SKIPPED},tree_reduction_rewriter",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
@@ -50,7 +51,7 @@ class ReplayProgram:
         self.chunks = Chunks(log, int(options.stops[-1]), options.dtype, self._learner)
         self.run: Run = shapes_of(jax.eval_shape(lambda x: kernel.start(*self._build(x)), settings))
         self.state = shapes_of(jax.eval_shape(self._learner.whole, self.run.state))
-        self._carried = self._needed_leaves(options.keep_states)
+        self._deciding, self._carried = self._needed_leaves(options.keep_states)
         seed, number = (jax.ShapeDtypeStruct(shape, np.uint32) for shape in ((2,), ()))
         self.arguments = settings, self._pack(self.run), seed, number, self.chunks.shapes()
         both = jax.make_jaxpr(lambda *given: (self.start(given[0]), self.replay(*given)))
@@ -66,12 +67,11 @@ class ReplayProgram:
         after, matched, failed_at = kernel.replay(
             *self._build(settings), self._unpack(run), seed, number, chunk
         )
-        run = self._pack(after)
-        # A run begins with its state.
-        state = [x for at, x in zip(self._carried, run) if at < len(jax.tree.leaves(after.state))]
-        has_nan = jnp.array([jnp.isnan(leaf).any() for leaf in state], bool).any()
+        # Only these count, so that observing or keeping the others cannot make a run fail.
+        deciding = map(jax.tree.leaves(after).__getitem__, self._deciding)
+        has_nan = jnp.array([jnp.isnan(leaf).any() for leaf in deciding], bool).any()
         last = chunk.first + chunk.count - 1
-        return run, matched, jnp.where((failed_at == 0) & has_nan, last, failed_at)
+        return self._pack(after), matched, jnp.where((failed_at == 0) & has_nan, last, failed_at)
 
     def observed(self, run: Leaves) -> dict[str, Array]:
         return self._unpack(run, lambda *_: None).observed
@@ -106,7 +106,9 @@ class ReplayProgram:
         )
         return jax.tree.unflatten(tree, leaves)
 
-    def _needed_leaves(self, keep_state: bool) -> list[int]:
+    def _needed_leaves(self, keep_state: bool) -> tuple[list[int], list[int]]:
+        """Those that a pick can depend on, and those that any result can."""
+
         def match(run: Run, settings: Leaves, words: Array, chunk: Chunk) -> tuple[Run, Array]:
             (learner, observers), key = self._build(settings), as_key(words)
             event = kernel.event_at(chunk, chunk.count)
@@ -116,4 +118,5 @@ class ReplayProgram:
         rest = self.signature.leaves, np.zeros(2, np.uint32), self.chunks.shapes()
         leaves = range(len(jax.tree.leaves(self.run)))
         kept = leaves if keep_state else leaves[len(jax.tree.leaves(self.run.state)) :]
-        return needed_leaves(jax.make_jaxpr(match)(self.run, *rest), leaves, 1, kept)
+        step = jax.make_jaxpr(match)(self.run, *rest)
+        return needed_leaves(step, leaves, 1, ()), needed_leaves(step, leaves, 1, kept)

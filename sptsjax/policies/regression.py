@@ -16,6 +16,7 @@ from sptsjax.policies.factor import Factor
 
 # With this many features for each term, d^2 steps for each beat d^3 for them all.
 IN_SCALARS, IN_COLUMNS, IN_ARRAYS, IN_CPU_ARRAYS = 6, 3, 12, 1.5
+LARGEST_IN_CACHE = 128  # features; beyond this, many terms would need too much memory on a CPU too
 
 
 class _Fields(NamedTuple):
@@ -133,7 +134,8 @@ def _add_terms(kept: Factor, terms: Terms, raw: Array) -> Factor:
     at_once = functools.partial(factor.add_few, kept, *terms)
     if len(terms.x) == 1:
         return one_by_one()
-    in_arrays = (add(least, at_once) for least in (IN_ARRAYS, IN_COLUMNS, IN_CPU_ARRAYS))
+    on_a_cpu = IN_CPU_ARRAYS if len(kept.D) <= LARGEST_IN_CACHE else IN_ARRAYS
+    in_arrays = (add(least, at_once) for least in (IN_ARRAYS, IN_COLUMNS, on_a_cpu))
     return either(add(IN_SCALARS, one_by_one), *in_arrays)
 
 

@@ -117,3 +117,22 @@ def test_a_table_has_one_feature_for_each_arm_unless_two_columns_describe_it():
     for columns, expected in [([], True), (["colour"], True), (["colour", "price"], False)]:
         log = sx.Log(frame, user_features="age", arm_features=columns or None, context="outer")
         assert log.read().context_shape().one_feature_each == expected
+
+
+class Careless(sx.Policy):
+    def start(self, dim):
+        return {"unread": np.float32("nan")}
+
+    def choose(self, key, state, contexts, available):
+        return sx.draw(key, available / available.sum())
+
+    def learn(self, state, contexts, decision, reward):
+        return state
+
+
+@slow
+def test_keeping_a_state_does_not_decide_whether_a_run_fails():
+    log = sx.Log.from_arrays(**DENSE, propensity="uniform")
+    bare, kept = (sx.sweep({"p": Careless()}, log, runs=1, keep_states=x) for x in (False, True))
+    assert bare["p"].equals(kept["p"])
+    assert not kept["p"].failed_at.any()
