@@ -119,10 +119,16 @@ def absorb(state: State, rows: Array, terms_of: Callable[[Array], Terms]) -> Sta
     """
     raw, kept = terms_of(rows), state.factor
     if kept is not None:
-        kept = factor.allow_for_rounding(kept, raw.weights @ (raw.x * raw.x))
+        kept = factor.allow_for_rounding(kept, _squares(raw))
         kept = _add_terms(kept, terms_of(factor.coordinates(kept, rows)), raw.x)
     state = accumulate(state, *raw.sums(), factor=kept)
     return state._replace(B=mirrored(state.B), B_lost=mirrored(state.B_lost), factor=kept)
+
+
+def _squares(terms: Terms) -> Array:
+    """The diagonal of what they add to B. Scalars share its products with B, and round alike."""
+    x, weights, _ = terms
+    return either(lambda: (x.T * weights * x.T).sum(1), lambda: weights @ (x * x))
 
 
 def _add_terms(kept: Factor, terms: Terms, raw: Array) -> Factor:

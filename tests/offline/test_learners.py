@@ -12,7 +12,6 @@ from sptsjax.offline.learners import SeparateArms, learner_for
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few matches")
 
 EVENTS, ARMS, USER = 700, 7, 5
-slow = pytest.mark.slow
 
 
 class Squared(sx.LinUCB):
@@ -60,14 +59,15 @@ def by_loop(policy, events, window):
     ("policy", "events", "separates"),
     [
         (sx.LinUCB(0.5), ONE_EACH, True),
-        pytest.param(sx.LinearTS(0.5), ONE_EACH, True, marks=slow),
-        pytest.param(sx.EpsilonGreedy(0.2), ONE_EACH, True, marks=slow),
-        pytest.param(sx.LinearTS(0.5, intercept=True), ONE_EACH, False, marks=slow),
-        pytest.param(Squared(0.5), ONE_EACH, False, marks=slow),
-        pytest.param(sx.SemiparametricTS(0.5), DENSE, False, marks=slow),
-        pytest.param(sx.BOSE(1.0), DENSE, False, marks=slow),
+        (sx.LinearTS(0.5), ONE_EACH, True),
+        (sx.EpsilonGreedy(0.2), ONE_EACH, True),
+        (sx.LinearTS(0.5, intercept=True), ONE_EACH, False),
+        (Squared(0.5), ONE_EACH, False),
+        (sx.SemiparametricTS(0.5), DENSE, False),
+        (sx.BOSE(1.0), DENSE, False),
     ],
 )
+@pytest.mark.slow
 def test_replay_is_the_plain_loop(policy, events, separates, monkeypatch):
     monkeypatch.setattr(chunks, "LONGEST_CHUNK", 150)
     log = sx.Log.from_arrays(**events, propensity="uniform")
@@ -130,7 +130,7 @@ class Careless(sx.Policy):
         return state
 
 
-@slow
+@pytest.mark.slow
 def test_keeping_a_state_does_not_decide_whether_a_run_fails():
     log = sx.Log.from_arrays(**DENSE, propensity="uniform")
     bare, kept = (sx.sweep({"p": Careless()}, log, runs=1, keep_states=x) for x in (False, True))
