@@ -89,6 +89,7 @@ def test_replay_is_the_plain_loop(policy, events, separates, monkeypatch):
         np.testing.assert_allclose(estimate, exact, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_separate_arms_learn_features_in_their_own_units_as_float64_does():
     random, policy = np.random.default_rng(0), sx.LinUCB()
     year, latitude = random.normal([[2020], [52]], [[3], [0.05]], (2, 3000))
