@@ -36,6 +36,12 @@ def inverse_erf(x: Array) -> Array:
     return either(by_rule, lambda: erf_inv(lax.optimization_barrier(x)), by_rule)
 
 
+def before_normalising(draws: Array) -> Array:
+    """For a GPU, XLA would take minutes to fuse the generator into a division by each row's sum."""
+    ways = {SCALARS: lambda x: x, "cuda": lax.optimization_barrier}
+    return lax.platform_dependent(draws, default=lambda x: x, **ways)
+
+
 def either(
     in_scalars: Callable[[], Result],
     in_arrays: Callable[[], Result],
@@ -44,7 +50,9 @@ def either(
 ) -> Result:
     """Of some ways to the same result, the one that suits the form in which it is computed."""
     ways = {SCALARS: in_scalars, COLUMNS: in_columns, "cpu": in_cpu_arrays}
-    return lax.platform_dependent(default=in_arrays, **{at: x for at, x in ways.items() if x})
+    # The column form knows this choice by its branch for scalars, so that one always stays.
+    others = {at: x for at, x in ways.items() if x and (at == SCALARS or x is not in_arrays)}
+    return lax.platform_dependent(default=in_arrays, **others)
 
 
 def sum_over(count: int, total_of: Callable[[Array], Array], zero: Array, work: int) -> Array:

@@ -3,11 +3,14 @@
 import collections
 import importlib
 import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from sptsjax.core.types import Json, PyTree
+from sptsjax.core.types import Json, Leaves, PyTree
 
 
 def shapes_of(tree: PyTree) -> PyTree:
@@ -91,3 +94,23 @@ def _record(module: str, name: str, fields: dict[str, PyTree]) -> PyTree:
             object.__setattr__(record, field, part)
         return record
     return collections.namedtuple(name, fields, rename=True)(*fields.values())
+
+
+def numpy_for(*arrays: object) -> ModuleType:
+    """NumPy, which compiles nothing, unless one of the arrays is being traced."""
+    return jnp if any(isinstance(x, jax.core.Tracer) for x in arrays) else np
+
+
+def leaves_at(tree: PyTree, places: Sequence[int]) -> Leaves:
+    leaves = jax.tree.leaves(tree)
+    return [leaves[at] for at in places]
+
+
+def filled_out(
+    shapes: PyTree, places: Sequence[int], leaves: Leaves, blank: Callable[..., PyTree] = jnp.zeros
+) -> PyTree:
+    """A tree like `shapes`, with these leaves at these places and `blank(shape, dtype)` between."""
+    likes, structure = jax.tree.flatten(shapes)
+    given = dict(zip(places, leaves))
+    whole = [given[at] if at in given else blank(x.shape, x.dtype) for at, x in enumerate(likes)]
+    return jax.tree.unflatten(structure, whole)

@@ -15,6 +15,7 @@ PolicyState: TypeAlias = Any  # whatever tree the policy's `start` returns
 
 Device: TypeAlias = Any  # jax.Device, which is not a static type
 Shape: TypeAlias = tuple[int, ...]
+AnyArray: TypeAlias = Any  # NumPy's, or one that JAX is tracing
 Leaves: TypeAlias = list[Any]  # of a tree, in JAX's order
 Table: TypeAlias = dict[str, np.ndarray]
 Json: TypeAlias = dict[str, Any]  # plain data, as a store's manifest keeps it

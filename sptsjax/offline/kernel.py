@@ -55,7 +55,7 @@ class Run(NamedTuple):
 class Replayed(NamedTuple):
     run: Run
     matched: Array  # (events,) of bool
-    failed_at: Array  # the first event with no valid arm or 0
+    failed_at: Array  # the first event with no valid arm, or 0
 
 
 class Search(NamedTuple):

@@ -12,11 +12,11 @@ from jax.stages import Compiled
 
 from sptsjax.compiler.fusion import COLUMN_OPTIONS, Options
 from sptsjax.compiler.recurrence import needed_leaves
-from sptsjax.core.trees import shapes_of
+from sptsjax.core.trees import filled_out, leaves_at, shapes_of
 from sptsjax.core.types import Device, Leaves, PyTree
-from sptsjax.logs.recording import Recording
+from sptsjax.logs.recording import ContextShape, Recording
 from sptsjax.offline import kernel
-from sptsjax.offline.chunks import Chunks, check_size
+from sptsjax.offline.chunks import Chunks
 from sptsjax.offline.kernel import Chunk, Run
 from sptsjax.offline.learners import Learner, learner_for
 from sptsjax.rounds.keys import as_key
@@ -43,9 +43,10 @@ class ReplayProgram:
     A run passes from call to call as a list of its leaves, less those that nothing will read.
     """
 
-    def __init__(self, signature: Signature, log: Recording, options: RunOptions) -> None:
-        self.signature, self._shape = signature, log.context_shape()
-        check_size(self._shape)
+    def __init__(
+        self, signature: Signature, log: Recording, shape: ContextShape, options: RunOptions
+    ) -> None:
+        self.signature, self._shape = signature, shape
         settings = list(signature.leaves)
         self._learner, _ = self._build(settings)  # for its shapes: its policy holds no numbers
         self.chunks = Chunks(log, int(options.stops[-1]), options.dtype, self._learner)
@@ -68,7 +69,7 @@ class ReplayProgram:
             *self._build(settings), self._unpack(run), seed, number, chunk
         )
         # Only these count, so that observing or keeping the others cannot make a run fail.
-        deciding = map(jax.tree.leaves(after).__getitem__, self._deciding)
+        deciding = leaves_at(after, self._deciding)
         has_nan = jnp.array([jnp.isnan(leaf).any() for leaf in deciding], bool).any()
         last = chunk.first + chunk.count - 1
         return self._pack(after), matched, jnp.where((failed_at == 0) & has_nan, last, failed_at)
@@ -95,16 +96,10 @@ class ReplayProgram:
         return learner_for(policy, self._shape), observers
 
     def _pack(self, run: Run) -> Leaves:
-        leaves = jax.tree.leaves(run)
-        return [leaves[at] for at in self._carried]
+        return leaves_at(run, self._carried)
 
     def _unpack(self, run: Leaves, blank: Callable[..., PyTree] = jnp.zeros) -> Run:
-        shapes, tree = jax.tree.flatten(self.run)
-        given = dict(zip(self._carried, run))
-        leaves = (
-            given[at] if at in given else blank(x.shape, x.dtype) for at, x in enumerate(shapes)
-        )
-        return jax.tree.unflatten(tree, leaves)
+        return filled_out(self.run, self._carried, run, blank)
 
     def _needed_leaves(self, keep_state: bool) -> tuple[list[int], list[int]]:
         """Those that a pick can depend on, and those that any result can."""

@@ -12,6 +12,7 @@ from sptsjax.core.trees import bytes_of
 from sptsjax.core.types import Device, Leaves, PyTree, Table
 from sptsjax.logs.recording import Recording
 from sptsjax.offline import kernel, rewards, shadows
+from sptsjax.offline.chunks import check_size
 from sptsjax.offline.lanes import Lane, LaneProgram, Played, Stream
 from sptsjax.offline.program import ReplayProgram
 from sptsjax.rounds.keys import seed_words
@@ -58,9 +59,10 @@ class Replayer:
             "uniform_reward": log.uniform_reward(self.events),
         }
         self.device, self.workers = _device(), usable_cores()
+        check_size(shape := log.context_shape())
         with precision(options.dtype):
             groups = signatures.group(self.configurations).items()
-            self._groups = {ReplayProgram(x, log, options): keys for x, keys in groups}
+            self._groups = {ReplayProgram(x, log, shape, options): keys for x, keys in groups}
         self._group_of = {key: group for group, keys in self._groups.items() for key in keys}
 
     def outputs(self, key: str) -> Outputs:
@@ -70,7 +72,7 @@ class Replayer:
 
     def working_bytes(self, runs: int) -> int:
         return self.workers * max(
-            3 * LANES_PER_TASK * bytes_of(group.state if self.options.keep_states else group.run)
+            3 * LANES_PER_TASK * bytes_of([group.run, *[group.state] * self.options.keep_states])
             + 6 * bytes_of(group.arguments)
             for group in self._groups
         )

@@ -132,17 +132,20 @@ def _squares(terms: Terms) -> Array:
 
 
 def _add_terms(kept: Factor, terms: Terms, raw: Array) -> Factor:
-    def add(features_per_term: float, few: Callable[[], Factor]) -> Callable[[], Factor]:
-        is_few = len(terms.x) * features_per_term <= len(kept.D)
-        return few if is_few else lambda: factor.add(kept, *terms.sums())
-
     one_by_one = functools.partial(_one_by_one, kept, terms, raw)
-    at_once = functools.partial(factor.add_few, kept, *terms)
     if len(terms.x) == 1:
         return one_by_one()
+    at_once = functools.partial(factor.add_few, kept, *terms)
+
+    def refactor() -> Factor:
+        return factor.add(kept, *terms.sums())
+
+    def if_few(few: Callable[[], Factor], features_per_term: float) -> Callable[[], Factor]:
+        return few if len(terms.x) * features_per_term <= len(kept.D) else refactor
+
     on_a_cpu = IN_CPU_ARRAYS if len(kept.D) <= LARGEST_IN_CACHE else IN_ARRAYS
-    in_arrays = (add(least, at_once) for least in (IN_ARRAYS, IN_COLUMNS, on_a_cpu))
-    return either(add(IN_SCALARS, one_by_one), *in_arrays)
+    in_arrays = (if_few(at_once, least) for least in (IN_ARRAYS, IN_COLUMNS, on_a_cpu))
+    return either(if_few(one_by_one, IN_SCALARS), *in_arrays)
 
 
 def _one_by_one(kept: Factor, terms: Terms, raw: Array) -> Factor:
