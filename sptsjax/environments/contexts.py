@@ -9,6 +9,7 @@ from jax import Array
 from sptsjax.core import checks
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
+from sptsjax.core.operations import before_normalising
 from sptsjax.core.types import Key
 from sptsjax.environments.sampling import in_ball, on_sphere, open_uniform
 
@@ -141,7 +142,7 @@ class Simplex(RandomContexts):
 
     def __call__(self, key: Key, t: Array) -> Array:
         # Normalised exponentials are Dirichlet(1, ..., 1), with no rejection loop.
-        logs = jnp.log(open_uniform(key, (self.arms, self.dim)))
+        logs = jnp.log(before_normalising(open_uniform(key, (self.arms, self.dim))))
         return logs * (1 / logs.sum(1, keepdims=True))
 
 

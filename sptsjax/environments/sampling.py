@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sptsjax.core.operations import before_normalising
 from sptsjax.core.types import Key, Shape
 
 
@@ -14,7 +15,7 @@ def open_uniform(key: Key, shape: Shape = ()) -> Array:
 
 def on_sphere(key: Key, shape: Shape) -> Array:
     """Points uniform on the unit sphere of the last axis."""
-    x = jax.random.normal(key, shape, jnp.float32)
+    x = before_normalising(jax.random.normal(key, shape, jnp.float32))
     return x * lax.rsqrt((x * x).sum(-1, keepdims=True))
 
 

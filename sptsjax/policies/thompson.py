@@ -71,10 +71,12 @@ def _fewest_coordinates(white: Array) -> Array:
         return white
     columns = []
     for arm in range(arms):
-        length = (white[arm] ** 2).sum()
-        direction = white[arm] * jnp.where(length > 1e-36, lax.rsqrt(length), 0)
-        columns.append((white * direction).sum(1))
-        white = white - jnp.outer(columns[-1], direction)
+        products = (white * white[0]).sum(1)
+        scale = jnp.where(products[0] > 1e-36, lax.rsqrt(products[0]), 0)
+        columns.append(jnp.pad(products * scale, (arm, 0)))
+        # A copy of this row must leave exactly nothing.
+        shares = jnp.where(products == products[0], 1, products * scale * scale)
+        white = white[1:] - jnp.outer(shares[1:], white[0])
     return jnp.stack(columns, axis=1)
 
 
