@@ -14,17 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sptsjax.compiler import columns
+from sptsjax.compiler import columns, launches
 from sptsjax.compiler.fusion import COLUMN_OPTIONS, CPU_OPTIONS, Options
 from sptsjax.compiler.graph import Node, invariants
 from sptsjax.compiler.kernels import Block, Lanes, compute
-from sptsjax.compiler.launches import Arrays, Draws, Pairing, play_drawing_ahead
+from sptsjax.compiler.launches import Arrays, Draws, Pairing, Play, play_in_known_trips
 from sptsjax.compiler.recurrence import Carry, Recurrence, needed_leaves
 from sptsjax.compiler.scalars import ScalarStep
 from sptsjax.compiler.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
 from sptsjax.compiler.tables import Table, nodes_in
 from sptsjax.core import lapack
-from sptsjax.core.types import Leaves, PyTree
+from sptsjax.core.trees import filled_out, leaves_at
+from sptsjax.core.types import Leaves, PyTree, Shape
 
 COLUMN_RUNS = 32  # LLVM would unroll a shorter loop, and then not vectorise it
 
@@ -144,7 +145,8 @@ class ScalarForm(XlaForm):
 
         if block.platform == "cpu":
             return Stepper(functools.partial(_steps, lambda t, state: play(state, t, {})), record)
-        return Stepper(functools.partial(play_drawing_ahead, draw, play), record)
+        ahead = functools.partial(launches.drawing_ahead, draw, play)
+        return Stepper(functools.partial(play_in_known_trips, ahead), record)
 
     def _pairing(self, block: Block) -> Pairing:
         return Pairing(self.step.state, self.step.next_state, block.platform)
@@ -161,32 +163,28 @@ class ArrayForm(XlaForm):
         self.carried = _needed_leaves(recurrence)
 
     def pack(self, carry: Carry, block: Block) -> Arrays:
-        leaves = jax.tree.leaves(carry)
-        return [leaves[index] for index in self.carried]
+        return leaves_at(carry, self.carried)
 
     def unpack(self, state: Arrays, block: Block) -> list[np.ndarray]:
         return [np.asarray(state[self.carried.index(i)]) for i in self.recurrence.kept_leaves]
 
     def carry_of(self, state: Arrays) -> Carry:
         """What `pack` takes, with zeros for all that no record depends on."""
-        shapes, tree = jax.tree.flatten(self.recurrence.carry)
-        leaves = [np.broadcast_to(x.dtype.type(0), state[0].shape[:2] + x.shape) for x in shapes]
-        for index, x in zip(self.carried, state):
-            leaves[index] = np.asarray(x)
-        return jax.tree.unflatten(tree, leaves)
+
+        def zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
+            return np.broadcast_to(dtype.type(0), state[0].shape[:2] + shape)
+
+        return filled_out(self.recurrence.carry, self.carried, jax.device_get(state), zeros)
 
     def over_runs(self, lane: Callable[..., PyTree], keys: Array, state: Arrays) -> PyTree:
         return jax.vmap(lane)(keys, state)
 
     def prepare(self, settings: Arrays, keys: Array, block: Block) -> Stepper:
-        shapes, tree = jax.tree.flatten(self.recurrence.carry)
-
         def over_lanes(function: Callable[..., PyTree], state: Arrays, t: Array) -> PyTree:
             @lapack.guarded
             def lane(settings: Leaves, key: Array, state: Arrays) -> PyTree:
-                carried = dict(zip(self.carried, state))
-                leaves = [carried.get(i, jnp.zeros(x.shape, x.dtype)) for i, x in enumerate(shapes)]
-                return function(settings, key, jax.tree.unflatten(tree, leaves), t)
+                carry = filled_out(self.recurrence.carry, self.carried, state)
+                return function(settings, key, carry, t)
 
             def over_runs(settings: Leaves, state: Arrays) -> PyTree:
                 return self.over_runs(functools.partial(lane, settings), keys, state)
@@ -200,7 +198,10 @@ class ArrayForm(XlaForm):
             records = jax.tree.leaves(over_lanes(self.recurrence.record, state, t))
             return list(map(self.by_number, records))
 
-        return Stepper(functools.partial(_steps, play), record)
+        if block.platform == "cpu":
+            return Stepper(functools.partial(_steps, play), record)
+        ahead = functools.partial(launches.drawing_arrays_ahead, play)
+        return Stepper(functools.partial(play_in_known_trips, ahead), record)
 
     def by_number(self, record: Array) -> Array:
         return jnp.moveaxis(record.reshape(*record.shape[:2], -1), -1, 0)
@@ -238,7 +239,5 @@ def _needed_leaves(recurrence: Recurrence) -> list[int]:
     return needed_leaves(jaxpr, range(last - count, last), len(records), recurrence.kept_leaves)
 
 
-def _steps(
-    play: Callable[[Array, Arrays], Arrays], state: Arrays, first: Array, last: Array
-) -> Arrays:
+def _steps(play: Play, state: Arrays, first: Array, last: Array) -> Arrays:
     return play(last, state) if first is last else lax.fori_loop(first, last + 1, play, state)

@@ -1,42 +1,82 @@
 """Playing rounds in few kernels, for accelerators, where each kernel is a launch."""
 
+import functools
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend.core import Var
 
 from sptsjax.compiler.graph import Node
 from sptsjax.compiler.kernels import Lanes
 from sptsjax.compiler.schedule import BY_RUN, BY_VALUE
+from sptsjax.core.trees import bytes_of
 
 Arrays = list[Array]
 Draws = dict[Node, Lanes]
+Play = Callable[[Array, Arrays], Arrays]
 
 ROUNDS_AHEAD = 16
+BYTES_AHEAD = 2**28  # or as many as the state has
 
 
-def play_drawing_ahead(
+def play_in_known_trips(
+    prepare: Callable[[Arrays, Array], Play], state: Arrays, first: Array, last: Array
+) -> Arrays:
+    """Play these rounds in groups. `prepare(state, rounds)` plays one by its place among them.
+
+    A loop whose length XLA does not know waits for the device in every turn, so only the rounds
+    that are left over have one.
+    """
+
+    def play_group(index: Array, state: Arrays, count: Array | int = ROUNDS_AHEAD) -> Arrays:
+        rounds = first + index * ROUNDS_AHEAD + jnp.arange(ROUNDS_AHEAD, dtype=jnp.int32)
+        play = prepare(state, jnp.minimum(rounds, last))
+        return lax.fori_loop(0, count, lambda offset, x: play(jnp.int32(offset), x), state)
+
+    groups, left_over = divmod(last + 1 - first, ROUNDS_AHEAD)
+    return play_group(groups, lax.fori_loop(jnp.int32(0), groups, play_group, state), left_over)
+
+
+def drawing_ahead(
     draw: Callable[[Lanes], Draws],
     play: Callable[[Arrays, Array, Draws], Arrays],
     state: Arrays,
-    first: Array,
-    last: Array,
-) -> Arrays:
-    """Play these rounds, calling `draw` for many at once, with rounds in the place of values."""
+    rounds: Array,
+) -> Play:
+    """Call `draw` for a whole group at once, with rounds in the place of values."""
+    draws_of = _stacked(draw(Lanes(BY_VALUE, rounds[:, None])))
+    return lambda offset, state: play(state, rounds[0] + offset, draws_of(offset))
 
-    def play_some(index: Array, state: Arrays) -> Arrays:
-        start = first + index * ROUNDS_AHEAD
-        rounds = start + jnp.arange(ROUNDS_AHEAD, dtype=jnp.int32)
-        draws_of = _stacked(draw(Lanes(BY_VALUE, rounds[:, None])))
 
-        def play_one(offset: Array, state: Arrays) -> Arrays:
-            return play(state, start + offset, draws_of(offset))
+def drawing_arrays_ahead(play: Play, state: Arrays, rounds: Array) -> Play:
+    """`drawing_ahead` for a round in arrays. Its draws are all that reads t and not the state."""
+    start = rounds[0]
+    traced = jax.make_jaxpr(play)(start, state)
+    step, (t, *carried) = traced.jaxpr, traced.jaxpr.invars
+    late, drawn = set(carried), set[Var]()
+    for equation in step.eqns:
+        read = {x for x in equation.invars if isinstance(x, Var)}
+        if equation.effects or read & late:
+            late.update(equation.outvars)
+        elif t in read or read & drawn:
+            drawn.update(equation.outvars)
+    rest = [x for x in step.eqns if drawn.isdisjoint(x.outvars)]
+    needed = dict.fromkeys(x for each in [*(y.invars for y in rest), step.outvars] for x in each
+                           if isinstance(x, Var) and x in drawn)  # fmt: skip
+    fits = ROUNDS_AHEAD * bytes_of([x.aval for x in needed]) <= max(BYTES_AHEAD, bytes_of(state))
+    if not fits or "callback" in str(step):  # a callback may have no rule for `vmap`
+        return lambda offset, state: play(start + offset, state)
 
-        count = jnp.minimum(last + 1 - start, ROUNDS_AHEAD)
-        return lax.fori_loop(jnp.int32(0), count, play_one, state)
+    def part(**changes: object) -> Callable[..., Arrays]:
+        return functools.partial(jax.core.eval_jaxpr, step.replace(**changes), traced.consts)
 
-    groups = (last - first) // ROUNDS_AHEAD + 1
-    return lax.fori_loop(jnp.int32(0), groups, play_some, state)
+    early = [x for x in step.eqns if x.outvars and late.isdisjoint(x.outvars)]
+    draw = part(invars=[t], eqns=early, outvars=list(needed), effects=set())
+    draws = jax.vmap(draw)(rounds)
+    finish = part(invars=[t, *carried, *needed], eqns=rest)
+    return lambda offset, state: finish(start + offset, *state, *(x[offset] for x in draws))
 
 
 def _stacked(draws: Draws) -> Callable[[Array], Draws]:
