@@ -13,17 +13,23 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
+import jax
 import numpy as np
 from jax.experimental import topologies
+from jax.sharding import SingleDeviceSharding
 
+import sptsjax as sx
 from sptsjax.benchmark.cells import Cell, problem
 from sptsjax.benchmark.tables import print_header, print_row
 from sptsjax.compiler.choice import choose_forms
 from sptsjax.compiler.kernels import Block
+from sptsjax.compiler.launches import ROUNDS_AHEAD
 from sptsjax.runtime import signature
 from sptsjax.runtime.program import Program
 from sptsjax.runtime.source import Configuration
+from sptsjax.simulation import batching, in_place
 from sptsjax.simulation.recurrence import SimulatedRun
 from sptsjax.specs.catalog import POLICIES
 
@@ -61,7 +67,7 @@ def h100():
 
 
 def launches_a_round(text):
-    """The loop over rounds is the innermost whose length is not known in advance."""
+    """The mean over a group of rounds, the draws that it makes ahead included."""
     bodies = dict(re.findall(r"^(?:ENTRY )?%?([\w.-]+) [^\n]*\{\n(.*?)^\}", text, re.S | re.M))
 
     def loops(body):
@@ -73,10 +79,13 @@ def launches_a_round(text):
         own = len(re.findall(r" (?:fusion|copy|custom-call)\(", body))
         return own + sum(turns * launches(inner) for inner, turns in loops(body))
 
-    def innermost(body):
-        return max((innermost(x) for x, turns in loops(body) if not turns), default=launches(body))
-
-    return innermost(bodies[re.search(r"^ENTRY %?([\w.-]+)", text, re.M)[1]])
+    (group,) = (
+        body
+        for outer in bodies.values()
+        for body, known in loops(outer)
+        if not known and any(turns == ROUNDS_AHEAD for _, turns in loops(body))
+    )
+    return round(launches(group) / ROUNDS_AHEAD, 1)
 
 
 def machine_code(folder, kernel):
@@ -92,6 +101,12 @@ def machine_code(folder, kernel):
     return *usage, [length for length in lengths if length > 40]
 
 
+def kernels(text, folder):
+    *usage, playing = machine_code(folder, "play")
+    launches = f"{text.count(' custom-call(')} a call"
+    return launches, *usage, playing[:-1], machine_code(folder, "draw")[-1]
+
+
 def describe(cell):
     grid, env = problem(cell)
     (shape,) = signature.group({"": Configuration(next(iter(grid))[1], env, {})})
@@ -104,9 +119,23 @@ def describe(cell):
         if form.name != "kernel":
             return form.name, seconds, f"{launches_a_round(text)} a round", "", "", "", ""
         assert " while(" not in text
-        *usage, playing = machine_code(folder, "play")
-        launches = f"{text.count(' custom-call(')} a call"
-        return form.name, seconds, launches, *usage, playing[:-1], machine_code(folder, "draw")[-1]
+        return form.name, seconds, *kernels(text, folder)
+
+
+def describe_simulate(cell):
+    """A `vmap` of `simulate`. With no card there can be no trial, so the kernel skips it."""
+    grid, env = problem(cell)
+    (device,), began = h100().devices, time.perf_counter()
+    keys = jax.ShapeDtypeStruct((BLOCK.runs, 2), np.uint32, sharding=SingleDeviceSharding(device))
+    traces = jax.vmap(lambda key: sx.simulate(key, next(iter(grid))[1], env, 10_000))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(batching, "_local_devices", lambda platform: [device]),
+        mock.patch.object(in_place, "first_that_works", lambda programs, conditions: programs[0]),
+    ):
+        os.environ.update(MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_PTX="1")
+        text = jax.jit(traces).lower(keys).compile().as_text()
+        return "kernel, in simulate", f"{time.perf_counter() - began:.1f}", *kernels(text, folder)
 
 
 def main():
@@ -119,6 +148,8 @@ def main():
     print_header("policy", "d", "arms", *titles)
     for cell in cells:
         print_row(cell.policy, cell.dim, cell.arms, *describe(cell))
+    if not asked:
+        print_row(cells[0].policy, cells[0].dim, cells[0].arms, *describe_simulate(cells[0]))
 
 
 if __name__ == "__main__":

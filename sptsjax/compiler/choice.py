@@ -43,7 +43,7 @@ def choose_forms(recurrence: Recurrence, device: Device, runs: int = COLUMN_RUNS
             is_small = len(step.nodes) <= LARGEST_SCALAR_ON_A_GPU
             if device.platform != "gpu" or is_small or wanted == "scalar":
                 forms.append(ScalarForm(step))
-            if wanted == "kernel" or (wanted == "auto" and _runs_kernels(device)):
+            if may_take_kernel(device):
                 forms.insert(0, _kernel_form(step, device))
     except Exception as reason:
         _log.info(
@@ -75,6 +75,10 @@ def _largest_product(traced: ClosedJaxpr) -> int:
             )
             sizes.append(result.size * math.prod(left.shape[axis] for axis in summed))
     return max(sizes)
+
+
+def may_take_kernel(device: Device) -> bool:
+    return wanted_form() == "kernel" or (wanted_form() == "auto" and _runs_kernels(device))
 
 
 def _runs_kernels(device: Device) -> bool:

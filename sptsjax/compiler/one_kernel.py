@@ -32,10 +32,9 @@ from sptsjax.compiler.threads import (
     words_in,
     write,
 )
+from sptsjax.core.trees import numpy_for
 
-MOST_CARRIED = (
-    512  # numbers; a thread has 255 registers, and what they cannot hold spills to memory
-)
+MOST_CARRIED = 512  # numbers; what a thread's 255 registers cannot hold spills to memory
 MOST_OPERATIONS = 15_000  # beyond this, compiling takes minutes
 TABLE_WORDS = 2**28  # a gigabyte of draws
 INTERPRETED_TABLE_WORDS = 2**18  # the interpreter copies the table again and again
@@ -98,18 +97,20 @@ class KernelForm:
         self.shared = nodes_of([x for x, varies in zip(step.settings, swept) if not varies])
 
     def pack(self, carry: Carry, block: Block) -> Arrays:
-        state = (np.asarray(x) for x in self.step.state_of(carry))
+        state = self.step.state_of(carry)
         words = [x.astype(np.uint32) if x.dtype == bool else x.view(np.uint32) for x in state]
-        return [np.stack(words, -1)]  # type: ignore[list-item]
+        return [numpy_for(*words).stack(words, -1)]
 
     def unpack(self, state: Arrays, block: Block) -> list[np.ndarray]:
-        words = zip(np.moveaxis(np.asarray(state[0]), -1, 0), self.step.state)
+        xp = numpy_for(*state)
+        words = zip(xp.moveaxis(xp.asarray(state[0]), -1, 0), self.step.state)
         return self.step.kept_of([x != 0 if n.dtype == bool else x.view(n.dtype) for x, n in words])
 
     def most_steps(self, block: Block) -> int:
         room = INTERPRETED_TABLE_WORDS if self.threads.interpreted else TABLE_WORDS
         words = self._draws(block).rows * Tiling.of(block).period
-        return max(1, room // words) if words else np.iinfo(np.int32).max
+        longest = self.recurrence.longest_call
+        return min(max(1, room // words), longest) if words else longest
 
     def advance(
         self, block: Block, settings: Arrays, keys: Array, state: Arrays, stops: Array, count: Array

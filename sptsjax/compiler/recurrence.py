@@ -32,6 +32,7 @@ class Recurrence:
     """
 
     stops_at_every_step = False  # a promise that saves a loop between records
+    longest_call = int(np.iinfo(np.int32).max)  # steps; a promise that saves a kernel memory
 
     def __init__(self, settings: Sequence[jax.ShapeDtypeStruct], swept: Sequence[bool]) -> None:
         self.settings, self.swept = list(settings), tuple(swept)

@@ -6,6 +6,7 @@ import numpy as np
 from sptsjax.compiler.graph import Graph, Node, Unsupported, ancestors, cell
 from sptsjax.compiler.recurrence import Carry, Recurrence
 from sptsjax.compiler.rewrite import nodes_of, rewrite, settings, variables
+from sptsjax.core.trees import numpy_for
 from sptsjax.core.types import Leaves
 
 SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
@@ -64,13 +65,17 @@ class ScalarStep:
 
     def kept_of(self, state: Leaves) -> list[np.ndarray]:
         """The leaves of the carry that are kept, from an array for each node of `state`."""
-        lanes, ends = state[0].shape, dict(zip(self.next_state, state))
+        xp, lanes, ends = numpy_for(*state), state[0].shape, dict(zip(self.next_state, state))
         arrays = {
             x: np.broadcast_to(y.detail, lanes) if y.is_constant else ends[y]
             for x, y in self._last.items()
         }
-        stacks = (np.reshape([arrays[x] for x in c.flat], (c.size, *lanes)) for c in self._kept)
-        return [np.moveaxis(x, 0, -1).reshape(lanes + c.shape) for x, c in zip(stacks, self._kept)]
+        likes = jax.tree.leaves(self.recurrence.kept(self.recurrence.carry))
+        stacks = (
+            xp.array([arrays[x] for x in cells.flat], like.dtype).reshape(like.size, *lanes)
+            for cells, like in zip(self._kept, likes)
+        )
+        return [xp.moveaxis(x, 0, -1).reshape(lanes + c.shape) for x, c in zip(stacks, self._kept)]
 
 
 def _with_loop_bodies(nodes: set[Node]) -> set[Node]:

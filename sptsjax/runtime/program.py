@@ -148,9 +148,12 @@ class Program:
         return jitted.trace(*arguments).lower(lowering_platforms=platforms)
 
     def _lower_start(self) -> Lowered:
+        first = self.recurrence.start
+
         def start(settings: Arrays) -> Arrays:
-            # As leaves, because the cache would have to pickle the classes of a tree.
-            return jax.tree.leaves(self.recurrence.over_values(self.recurrence.start, settings))
+            lanes = jnp.zeros(self.values)  # it says how many, even if no setting is swept
+            carry = self.recurrence.over_values(lambda x, _: first(x), settings, lanes)
+            return jax.tree.leaves(carry)  # the cache would have to pickle the classes of a tree
 
         return self.lowered(start, (self._settings,), VALUES, self._settings_shapes())
 

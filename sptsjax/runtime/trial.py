@@ -26,6 +26,7 @@ AGREEING = 0.95  # of the lanes; rounding may tip a rare choice, and that run th
 TIMINGS = 3
 MARGIN = 1.5  # a narrower one would let noise decide, and two forms round differently
 FASTER, SLOWER, WRONG = "is faster", "is slower", "gave other results than XLA in a trial"
+UNTRIED = "could not be compared, since the runs of its trial fail"
 
 
 class Conditions(NamedTuple):
@@ -52,8 +53,8 @@ def first_that_works(programs: list[Program], conditions: Conditions) -> Program
             raise
         verdict = f"failed with {reason!r:.200}"
     name, substitute = program.form.name, others[0].form.name
-    news = f"the {name} form of this round {verdict}, so the sweep takes the {substitute} form"
-    if verdict == SLOWER:
+    news = f"the {name} form of this round {verdict}, so it takes the {substitute} form"
+    if verdict in (SLOWER, UNTRIED):
         logging.getLogger("sptsjax").info(news)
     else:
         remedy = f"SPTSJAX_FORM={substitute} goes straight to it"
@@ -80,6 +81,10 @@ def _verdict(kernel: Program, standard: Program, opened: Batch) -> str:
     theirs, their_seconds = _play(standard, opened, stops)
     if np.logical_and.reduce(list(map(_agree, ours, theirs))).mean() < AGREEING:
         return WRONG
+    records = theirs[: len(standard.records)]
+    finite = [np.isfinite(x).all(-1).mean() for x in records if x.dtype.kind == "f"]
+    if max(finite, default=1) < 0.5:
+        return UNTRIED
     return SLOWER if our_seconds > MARGIN * their_seconds else FASTER
 
 

@@ -13,13 +13,15 @@ import jax
 import numpy as np
 from jax import Array, lax
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive, jaxpr_as_fun
 from jax.extend.mlir import ir
 from jax.interpreters import batching, mlir, partial_eval
 
 from sptsjax.core import checks
-from sptsjax.core.types import KeyWords, Leaves, PyTree
-from sptsjax.simulation.handover import BatchedScan, Level, compile_for_engine
+from sptsjax.core.types import Device, KeyWords, Leaves, PyTree
+from sptsjax.simulation.handover import compile_for_engine
+from sptsjax.simulation.in_place import kernel_in_place
+from sptsjax.simulation.scans import BatchedScan, Level
 
 _scan = Primitive("sptsjax_scan")
 _scan.multiple_results = True
@@ -28,34 +30,47 @@ _scan.multiple_results = True
 def scan_rounds(
     play_all: Callable[[KeyWords, PyTree], tuple[PyTree, PyTree]],
     play_one: Callable[[KeyWords, PyTree, Array], tuple[PyTree, PyTree]],
+    start: Callable[[], PyTree],
     words: KeyWords,
     first: PyTree,
 ) -> tuple[PyTree, PyTree]:
-    """`play_all(words, first)`, which must be a scan of `play_one(words, carry, t)` from t = 1."""
+    """`play_all(words, first)`, which must be a scan of `play_one(words, carry, t)` from t = 1.
+
+    `start()` is a carry that `first` could have been.
+    """
     whole, shapes = jax.make_jaxpr(play_all, return_shape=True)(words, first)
     step = jax.make_jaxpr(play_one)(words, first, np.int32(1))
-    outside = {id(x): x for x in (*whole.consts, *step.consts) if checks.is_traced(x)}
-
-    def taking_outside(traced: Any, *more: np.integer) -> Any:
-        def function(values: Leaves, *arguments: PyTree) -> Leaves:
-            given = dict(zip(outside, values))
-            constants = [given.get(id(x), x) for x in traced.consts]
-            return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves(arguments))
-
-        return jax.make_jaxpr(function)(list(outside.values()), words, first, *more)
+    fresh = jax.make_jaxpr(start)()
+    outside = _tracers_in(whole, step)
 
     operands = jax.tree.leaves((list(outside.values()), words, first))
     if whole.effects or not all(map(_is_ordinary, operands)):
         return play_all(words, first)
     results = _scan.bind(
         *operands,
-        whole=taking_outside(whole),
-        step=taking_outside(step, np.int32(1)),
+        whole=_taking(outside, whole, words, first),
+        step=_taking(outside, step, words, first, np.int32(1)),
+        start=_taking(_tracers_in(fresh), fresh),
         settings=len(outside),
         levels=(),
         wanted=tuple(range(len(whole.out_avals))),
     )
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _tracers_in(*traced: ClosedJaxpr) -> dict[int, Array]:
+    return {id(x): x for each in traced for x in each.consts if checks.is_traced(x)}
+
+
+def _taking(outside: dict[int, Array], traced: ClosedJaxpr, *examples: PyTree) -> ClosedJaxpr:
+    """`traced`, with these tracers as its first inputs, where it had closed over them."""
+
+    def function(values: Leaves, *arguments: PyTree) -> Leaves:
+        given = dict(zip(outside, values))
+        constants = [given.get(id(x), x) for x in traced.consts]
+        return jax.core.eval_jaxpr(traced.jaxpr, constants, *jax.tree.leaves(arguments))
+
+    return jax.make_jaxpr(function)(list(outside.values()), *examples)
 
 
 def _is_ordinary(operand: Array) -> bool:
@@ -108,13 +123,29 @@ def _without_unused(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn 
 _lower_plainly = mlir.lower_fun(_plainly)
 
 
-def _lower_for_cpu(context: mlir.LoweringRuleContext, *operands: ir.Value, **params: Any) -> Any:
-    module = context.module_context
+def _lower_for_engine(
+    platform: str, context: mlir.LoweringRuleContext, *operands: ir.Value, **params: Any
+) -> Any:
+    module, scan = context.module_context, BatchedScan(**params)
     is_local = getattr(module.axis_context, "num_devices", None) == 1
-    may_call_back = is_local and not module.lowering_parameters.for_export
-    if not may_call_back or not (play := compile_for_engine(BatchedScan(**params))):
-        return _lower_plainly(context, *operands, **params)
+    if is_local and not module.lowering_parameters.for_export and scan.is_worth_the_engine:
+        if (devices := _local_devices(platform)) and (play := kernel_in_place(scan, devices[0])):
+            return mlir.lower_fun(play)(context, *operands)
+        if platform == "cpu" and (play := compile_for_engine(scan)):
+            return _call_back(play, context, operands)
+    return _lower_plainly(context, *operands, **params)
 
+
+def _local_devices(platform: str) -> list[Device]:
+    try:
+        return jax.local_devices(backend=platform)
+    except RuntimeError:  # a program can be lowered for a platform that this machine lacks
+        return []
+
+
+def _call_back(
+    play: Callable[..., Leaves], context: mlir.LoweringRuleContext, operands: Sequence[ir.Value]
+) -> Any:
     # They come back as 32-bit words, since the thread that XLA calls from may have x64 turned off.
     def in_words(*arrays: np.ndarray) -> Leaves:
         return [x[..., None].view(np.uint32) if x.itemsize == 8 else x for x in play(*arrays)]
@@ -142,4 +173,6 @@ _scan.def_impl(_plainly)
 batching.primitive_batchers[_scan] = _batched
 partial_eval.dce_rules[_scan] = _without_unused
 mlir.register_lowering(_scan, _lower_plainly)
-mlir.register_lowering(_scan, _lower_for_cpu, platform="cpu", cacheable=False)
+for _platform in "cpu", "cuda":
+    _lower = functools.partial(_lower_for_engine, _platform)
+    mlir.register_lowering(_scan, _lower, platform=_platform, cacheable=False)

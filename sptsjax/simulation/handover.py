@@ -3,21 +3,16 @@
 import contextlib
 import functools
 import logging
-import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxlib import xla_client
 
 from sptsjax.compiler.choice import choose_forms
-from sptsjax.compiler.recurrence import Records, Recurrence
 from sptsjax.core.trees import bytes_of
-from sptsjax.core.types import Device, KeyWords, Leaves, Shape
+from sptsjax.core.types import Device
 from sptsjax.runtime.loop import HostLoop, Job
 from sptsjax.runtime.program import Program
 from sptsjax.runtime.signature import fingerprint
@@ -25,126 +20,17 @@ from sptsjax.runtime.source import STATE, RunOptions
 from sptsjax.runtime.tasks import Task, pieces, precision, usable_cores
 from sptsjax.simulation import blocks
 from sptsjax.simulation.legs import BlockOfRuns
-
-# With fewer lanes a vector is mostly padding. With fewer rounds, handing over takes longer.
-FEWEST_LANES, FEWEST_ROUNDS = 4, 20_000
-
-
-class Level(NamedTuple):
-    """One `vmap`."""
-
-    size: int
-    mapped: tuple[bool, ...]  # for each operand
-
-
-class BatchedScan(NamedTuple):
-    """Its operands are the settings, the key's words and the first carry.
-
-    Its results are the last carry, and then each of a step's outputs over all the rounds.
-    """
-
-    whole: ClosedJaxpr
-    step: ClosedJaxpr  # it takes t as well
-    settings: int  # how many
-    levels: tuple[Level, ...]  # the outermost first
-    wanted: tuple[int, ...]  # of the results
-
-    @property
-    def batch(self) -> Shape:
-        return tuple(level.size for level in self.levels)
-
-    @property
-    def carried(self) -> int:
-        return len(self.whole.in_avals) - self.settings - 1
-
-    @property
-    def horizon(self) -> int:
-        return self.whole.out_avals[-1].shape[0]
-
-
-class Grid:
-    """The levels as the engine's two axes. Those that map the key are runs, and the rest values."""
-
-    def __init__(self, scan: BatchedScan) -> None:
-        self.levels = levels = scan.levels
-        by_run = [at for at, level in enumerate(levels) if level.mapped[scan.settings]]
-        if math.prod(levels[at].size for at in by_run) < blocks.VECTOR:  # runs fill the vectors
-            by_run = list(range(len(levels)))
-        self.axes = [at for at in range(len(levels)) if at not in by_run], by_run
-        self.order = self.axes[0] + self.axes[1]
-        self.values, self.runs = (math.prod(levels[at].size for at in x) for x in self.axes)
-
-    def varies(self, operand: int) -> list[bool]:
-        """Whether it does with the values, and whether with the runs."""
-        return [any(self.levels[at].mapped[operand] for at in axis) for axis in self.axes]
-
-    def arrange(self, operand: int, x: np.ndarray) -> np.ndarray:
-        """With the axes (values, runs) first, each of length 1 unless it varies."""
-        x = np.expand_dims(x, [at for at, y in enumerate(self.levels) if not y.mapped[operand]])
-        own = x.shape[len(self.levels) :]
-        sizes = [
-            [self.levels[at].size if varies else 1 for at in axis]
-            for axis, varies in zip(self.axes, self.varies(operand))
-        ]
-        x = np.moveaxis(x, self.order, range(len(self.levels)))
-        return np.broadcast_to(x, (*sizes[0], *sizes[1], *own)).reshape(
-            *map(math.prod, sizes), *own
-        )
-
-    def restore(self, x: np.ndarray) -> np.ndarray:
-        """With an axis for each level, in place of (values, runs)."""
-        x = x.reshape(*(self.levels[at].size for at in self.order), *x.shape[2:])
-        return np.moveaxis(x, range(len(self.order)), self.order)
-
-
-class Carry(NamedTuple):
-    own: Leaves  # the settings that vary between runs, which the compiler's own settings cannot
-    carried: Leaves
-    outputs: Leaves  # of the latest step
-
-
-class ScanRecurrence(Recurrence):
-    stops_at_every_step = True
-
-    def __init__(self, scan: BatchedScan, grid: Grid) -> None:
-        self.scan = scan
-        self.own = [at for at in range(scan.settings) if grid.varies(at)[1]]
-        self.shared = [at for at in range(scan.settings) if at not in self.own]
-        self.inputs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in scan.step.in_avals]
-        self.outputs = [at for at in scan.wanted if at >= scan.carried] or [scan.carried]
-        swept = [grid.varies(at)[0] for at in self.shared]
-        super().__init__([self.inputs[at] for at in self.shared], swept)
-
-    def start(self, settings: Leaves) -> Carry:
-        """Only its shapes count: the caller gives the first carry."""
-        own, results = [self.inputs[at] for at in self.own], self.scan.step.out_avals
-        shapes = Carry(own, results[: self.scan.carried], [results[at] for at in self.outputs])
-        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-
-    def step(self, settings: Leaves, key: KeyWords, carry: Carry, t: Array) -> Carry:
-        given = dict(zip(self.shared + self.own, [*settings, *carry.own]))
-        results = jaxpr_as_fun(self.scan.step)(
-            *map(given.get, sorted(given)), key, *carry.carried, t
-        )
-        return Carry(carry.own, results[: self.scan.carried], [results[at] for at in self.outputs])
-
-    def record(self, settings: Leaves, key: KeyWords, carry: Carry, t: Array) -> Records:
-        return {f"{at:06}": x for at, x in zip(self.outputs, carry.outputs)}
-
-    def kept(self, carry: Carry) -> Leaves:
-        return [carry.carried[at] for at in self.scan.wanted if at < self.scan.carried]
+from sptsjax.simulation.scans import BatchedScan, Grid, ScanRecurrence
 
 
 def compile_for_engine(scan: BatchedScan) -> Callable[..., list[np.ndarray]] | None:
     """A function from the scan's operands to its wanted results, unless the engine is no faster."""
-    lanes = math.prod(scan.batch)
-    if lanes < FEWEST_LANES or lanes * scan.horizon < FEWEST_ROUNDS:
-        return None
     grid, dtype = Grid(scan), "float64" if jax.enable_x64.value else "float32"
     try:
         with precision(dtype), jax.core.eval_context():
             recurrence = ScanRecurrence(scan, grid)
-            form, *others = choose_forms(recurrence, _own_device(), grid.runs)
+            forms = choose_forms(recurrence, _own_device(), grid.runs)
+            form, *others = (x for x in forms if x.name != "kernel")  # that one had its turn
             if not others:
                 return None
             lane_bytes = 4 * bytes_of(recurrence.carry)
@@ -198,29 +84,21 @@ class _Handover:
     @contextlib.contextmanager
     def job(self, task: Task) -> Iterator[Job]:
         recurrence, program = self.recurrence, self.program
-        value, run, words = int(task.configurations[0]), task.runs.start, recurrence.scan.settings
-
-        def by_value(at: int) -> np.ndarray:
-            return self.operands[at].take(range(value, value + program.values), 0, mode="clip")
-
-        def by_lane(at: int) -> np.ndarray:
-            x = self.operands[at][value if len(self.operands[at]) > 1 else 0 :][: program.values]
-            x = x.take(range(run, run + program.runs), 1, mode="clip")
-            return x.take(range(program.values), 0, mode="clip")
-
-        settings = [
-            by_value(at)[:, 0] if swept else self.operands[at][0]
-            for at, swept in zip(recurrence.shared, recurrence.swept)
-        ]
+        value, run = int(task.configurations[0]), task.runs.start
         lanes = program.values, program.runs
-        first = Carry(
-            list(map(by_lane, recurrence.own)),
-            list(map(by_lane, range(words + 1, len(self.operands)))),
-            [np.zeros(lanes + x.shape, x.dtype) for x in recurrence.carry.outputs],
-        )
+
+        def in_block(x: np.ndarray) -> np.ndarray:
+            """The last value and the last run pad it. An axis that does not vary stays short."""
+            rows, columns = (
+                np.arange(first, first + (count if size > 1 else 1)).clip(0, size - 1)
+                for first, count, size in zip((value, run), lanes, x.shape)
+            )
+            return x[rows[:, None], columns]
+
+        settings, keys, first = recurrence.first_batch(list(map(in_block, self.operands)), lanes)
         here = np.s_[value : value + program.values, run : task.runs.stop]
         part = {name: x[here] for name, x in self.table.items()}
         with precision(self.options.dtype), jax.transfer_guard("allow"):
-            batch = program.batch(settings, by_lane(words)[0], first)
+            batch = program.batch(settings, keys, first)
             leg = BlockOfRuns(program, self.options, batch, part, contextlib.nullcontext())
             yield Job(program.form.name, "", part, iter([leg]), lambda: part)

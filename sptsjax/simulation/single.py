@@ -75,7 +75,7 @@ def simulate(
     """Play one run, and keep every round of it.
 
     This is a pure function, so it works under `jit` and `vmap`. It refuses `grad`, because choices
-    are not differentiable. On a CPU, a `vmap` of it runs on the same engine as `sweep`.
+    are not differentiable. On a CPU or a recent GPU, a `vmap` of it runs on `sweep`'s engine.
 
     Args:
         key: any JAX key. With `run_key(seed, k)`, this is run k of a sweep with that seed.
@@ -170,10 +170,14 @@ def _play(words: KeyWords, configuration: Configuration, state: PolicyState, hor
         carry, history = meshes.scan(play_some, carry, rounds)
         return carry, jax.tree.map(lambda x: x.reshape(horizon, *x.shape[2:]), history)
 
-    run, memories, *_ = first_carry(configuration)
+    def start() -> _Carry:
+        return first_carry(configuration)[:2]
+
+    run, memories = start()
     if state is not None:
         run = run._replace(state=_conformed(state, run.state, policy))
-    (run, _), (curves, arm, reward) = scan_rounds(play_all, play_one, words, (run, memories))
+    last, (curves, arm, reward) = scan_rounds(play_all, play_one, start, words, (run, memories))
+    run = last[0]
 
     mu = draw_constants(env, words).mu
     _, failed_at = assess(policy, mu, run, jnp.int32(horizon))  # the last state, too

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from tiers import sampled
 
 import sptsjax as sx
 from sptsjax.compiler import one_kernel, threads
 from sptsjax.runtime import cache, loop, trial
-from sptsjax.simulation import legs
+from sptsjax.simulation import in_place, legs, scans
 from sptsjax.specs.catalog import POLICIES
 from sptsjax.store.folder import Store
 
@@ -52,7 +53,7 @@ def assert_same_runs(ours, theirs):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*POLICIES, "guide"])
+@pytest.mark.parametrize("name", sampled(["guide", *POLICIES], 0, 1))
 def test_every_policy_plays_the_same_runs_and_resumes(name, sweep_as, tmp_path, monkeypatch):
     policy = guides_policy() if name == "guide" else POLICIES[name]()
     arguments = sx.grid(policy, ridge=[0.5, 1.0, 2.0]), THREE_ARMS
@@ -133,6 +134,7 @@ def test_a_corrupt_kernel_gives_way_to_xla(fault, message, sweep_as, monkeypatch
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_slower_kernel_runs_only_when_asked_for(sweep_as, monkeypatch, no_cache):
     monkeypatch.setattr(trial, "MARGIN", 0)
     assert sweep_as("kernel", sx.Uniform(), NOISY).forms == ["kernel"]
@@ -142,9 +144,70 @@ def test_a_slower_kernel_runs_only_when_asked_for(sweep_as, monkeypatch, no_cach
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_tie_that_rounding_breaks_does_not_fail_the_trial(sweep_as):
     equal_widths = sx.Environment(sx.Sphere(3, 3), [0.5, -0.4, 0.1])
     assert sweep_as("kernel", sx.LinUCB(), equal_widths, runs=128).forms == ["kernel"]
+
+
+def vmapped_as(form, function, *arguments):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPTSJAX_FORM", form)
+        patch.setattr(scans, "FEWEST_ROUNDS", 0)
+        jax.clear_caches()
+        return jax.jit(function)(*arguments)
+
+
+@pytest.mark.slow
+def test_a_vmap_of_simulate_holds_the_kernel(monkeypatch):
+    played, play = [], in_place._play
+    monkeypatch.setattr(in_place, "_play", lambda *given: played.append(1) or play(*given))
+
+    def run(key, v, sd):
+        policy, env = sx.SemiparametricTS(v=v), TWO_ARMS.replace(noise=sx.GaussianNoise(sd))
+        state = policy.init(2)._replace(y=jnp.array([sd, v]))
+        return sx.simulate(key, policy, env, 70, observe=OBSERVE, state=state)
+
+    grid = jax.vmap(jax.vmap(run, (None, 0, None)), (0, None, 0))
+    arguments = jax.random.split(jax.random.key(0), 21), np.r_[0.1, 0.4], np.linspace(0.1, 1, 21)
+    ours, theirs = (vmapped_as(form, grid, *arguments) for form in ("kernel", "array"))
+    assert played == [1]
+    for x, y in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        assert (x.shape, x.dtype) == (y.shape, y.dtype)
+        assert np.isclose(x, y, rtol=1e-3, atol=1e-3).reshape(42, -1).all(1).mean() >= 0.95
+
+
+@pytest.mark.slow
+def test_a_vmap_of_simulate_leaves_a_corrupt_kernel_out(monkeypatch, no_cache):
+    monkeypatch.setitem(threads.FOR_FLOATS, "add", lambda x, y: x + 1.01 * y)
+    regrets = jax.vmap(lambda key: sx.simulate(key, sx.LinUCB(), NOISY, 40).regret)
+    keys = jax.random.split(jax.random.key(0), 21)
+    with pytest.warns(RuntimeWarning, match="kernel form.*gave other results"):
+        ours = vmapped_as("kernel", regrets, keys)
+    np.testing.assert_allclose(ours, vmapped_as("array", regrets, keys), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_trial_whose_runs_fail_on_stand_ins_proves_nothing(monkeypatch):
+    monkeypatch.setattr(in_place, "_play", None)
+
+    def regrets(keys, floor):
+        env = NOISY.replace(confounder=lambda key, now: jnp.log(floor - 1))
+        return jax.vmap(lambda key: sx.simulate(key, sx.Uniform(), env, 40).regret)(keys)
+
+    keys = jax.random.split(jax.random.key(0), 21)
+    assert np.isfinite(vmapped_as("kernel", regrets, keys, 2.0)).all()
+
+
+@pytest.mark.slow
+def test_a_vmap_of_simulate_keeps_an_empty_count():
+    class Counting(sx.Uniform):
+        def start(self, dim):
+            return jnp.zeros(0, jnp.int32)
+
+    traces = jax.vmap(lambda key: sx.simulate(key, Counting(), NOISY, 5))
+    state = vmapped_as("kernel", traces, jax.random.split(jax.random.key(0), 21)).state
+    assert (state.shape, state.dtype) == ((21, 0), np.int32)
 
 
 def test_float64_keeps_an_xla_form(sweep_as):

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from tiers import sampled
 
 import sptsjax as sx
-from sptsjax.simulation import handover
+from sptsjax.simulation import scans
 
 ENV = sx.Environment(sx.Ball(2, 3), [0.5, -0.5, 0.3], sx.MinusBest())
 KEYS = jax.random.split(jax.random.key(1), 21)
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a C
 
 @pytest.fixture(autouse=True)
 def any_size(monkeypatch):
-    monkeypatch.setattr(handover, "FEWEST_ROUNDS", 0)
+    monkeypatch.setattr(scans, "FEWEST_ROUNDS", 0)
 
 
 def run(key, v=0.2, sd=0.1, **options):
@@ -69,6 +70,7 @@ def test_values_outside_and_inside_the_keys():
 
 
 @pytest.mark.slow
+@pytest.mark.oldest_too
 def test_each_key_with_its_own_value_state_and_closure():
     def resumed(key, v, y):
         state = sx.SemiparametricTS().init(3)._replace(y=y)
@@ -133,6 +135,17 @@ def test_a_complex_state_and_a_guard_on_transfers():
         jax.config.update("jax_transfer_guard_host_to_device", None)
 
 
+def test_what_only_start_reads_keeps_the_engine():
+    def regret(key, rows):
+        class Primed(sx.Uniform):
+            def start(self, dim):
+                return rows.mean(0) + jax.random.normal(key, (2,))
+
+        return sx.simulate(key, Primed(), ENV, 5).regret
+
+    assert calls_back(jax.vmap(regret), KEYS, np.zeros((21, 70_000, 2), np.float32))
+
+
 def test_an_exported_program_stands_alone():
     batched = jax.jit(jax.vmap(lambda words: run(words).regret[-1]))
     words = jax.random.key_data(KEYS)
@@ -150,7 +163,7 @@ def regrets(keys, v=0.1, horizon=1000):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("axis", ["Auto", "Explicit"])
+@pytest.mark.parametrize("axis", sampled(["Auto", "Explicit"], 1))
 def test_sharded_keys(axis):
     script = f"""
 def several_arms(keys):
