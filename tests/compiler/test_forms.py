@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from forms_of import form_of
+from tiers import sampled
 
 import sptsjax as sx
 from sptsjax.compiler import fusion, kernels
@@ -83,7 +84,7 @@ def assert_sweep_is_simulate(policy, env):
 
 
 @pytest.mark.filterwarnings("ignore:.*runs failed", "error:the .* form")
-@pytest.mark.parametrize("seed", range(len(PARTS)))
+@pytest.mark.parametrize("seed", sampled(range(len(PARTS)), 1, 5, 8, 10))
 @pytest.mark.parametrize("form", ["scalar", "column"])
 @pytest.mark.slow
 def test_generated_policies(seed, form, monkeypatch):
@@ -108,6 +109,7 @@ class BetaBernoulli(sx.Policy):
 
 
 @pytest.mark.slow
+@pytest.mark.oldest_too
 def test_a_sort_and_a_rejection_loop_keep_the_scalar_form():
     env = sx.Environment(sx.FixedArms(np.eye(ARMS)), [0.2, 0.5, 0.7], noise=sx.BernoulliRewards())
     assert form_of(BetaBernoulli(), env).name == "scalar"
@@ -115,7 +117,8 @@ def test_a_sort_and_a_rejection_loop_keep_the_scalar_form():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dim", "arms"), [(47, 2), (41, 5), (23, 30)])
+@pytest.mark.parametrize(("dim", "arms"), sampled([(47, 2), (41, 5), (23, 30)], 1))
+@pytest.mark.oldest_too
 def test_large_rounds_take_columns_and_agree_with_arrays(dim, arms, monkeypatch):
     """One term a round, a few, and many: each updates the factor in its own way."""
     env = sx.Environment(sx.Ball(arms, dim), sx.SphereMu(), sx.MinusBest())
@@ -138,6 +141,7 @@ def test_large_rounds_take_columns_and_agree_with_arrays(dim, arms, monkeypatch)
     ("policy", "dim", "arms"),
     [(sx.SemiparametricTS(), 64, 100), (sx.LinUCB(), 200, 2), (sx.BOSE(), 19, 79)],
 )
+@pytest.mark.slow
 def test_large_products_and_large_states_stay_in_arrays(policy, dim, arms):
     env = sx.Environment(sx.Ball(arms, dim), sx.SphereMu())
     assert form_of(policy, env).name == "array"

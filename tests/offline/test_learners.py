@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from tiers import sampled
 
 import sptsjax as sx
 from sptsjax.offline import chunks, kernel
@@ -57,17 +58,23 @@ def by_loop(policy, events, window):
 
 @pytest.mark.parametrize(
     ("policy", "events", "separates"),
-    [
-        (sx.LinUCB(0.5), ONE_EACH, True),
-        (sx.LinearTS(0.5), ONE_EACH, True),
-        (sx.EpsilonGreedy(0.2), ONE_EACH, True),
-        (sx.LinearTS(0.5, intercept=True), ONE_EACH, False),
-        (Squared(0.5), ONE_EACH, False),
-        (sx.SemiparametricTS(0.5), DENSE, False),
-        (sx.BOSE(1.0), DENSE, False),
-    ],
+    sampled(
+        [
+            (sx.LinUCB(0.5), ONE_EACH, True),
+            (sx.LinearTS(0.5), ONE_EACH, True),
+            (sx.EpsilonGreedy(0.2), ONE_EACH, True),
+            (sx.LinearTS(0.5, intercept=True), ONE_EACH, False),
+            (Squared(0.5), ONE_EACH, False),
+            (sx.SemiparametricTS(0.5), DENSE, False),
+            (sx.BOSE(1.0), DENSE, False),
+        ],
+        0,
+        1,
+        5,
+    ),
 )
 @pytest.mark.slow
+@pytest.mark.oldest_too
 def test_replay_is_the_plain_loop(policy, events, separates, monkeypatch):
     monkeypatch.setattr(chunks, "LONGEST_CHUNK", 150)
     log = sx.Log.from_arrays(**events, propensity="uniform")

@@ -36,6 +36,7 @@ def taught(policy, contexts, arms, rewards):
         *((sx.SemiparametricTS(ridge=1e-4), arms, True) for arms in (3, 6)),
     ],
 )
+@pytest.mark.slow
 def test_the_regression_agrees_with_float64_least_squares(policy, arms, is_few, monkeypatch):
     if is_few:  # as if there were many features for each arm
         monkeypatch.setattr(regression, "IN_ARRAYS", 1)

@@ -50,6 +50,7 @@ def _trained(policy, rows):
 
 
 @pytest.mark.parametrize(("arms", "dim"), [(3, 8), (6, 10), (7, 3)])
+@pytest.mark.slow
 def test_the_default_estimate_of_pi_is_unbiased_and_arms_follow_it(arms, dim):
     rng = np.random.default_rng(dim)
     state, truth = _trained(sx.LinearTS(), rng.normal(size=(10, dim)))

@@ -192,6 +192,7 @@ def test_bad_observers_are_refused(options, message):
 
 
 @pytest.mark.filterwarnings("ignore:.*too few matches")
+@pytest.mark.slow
 def test_on_a_log_a_step_is_a_matched_event():
     log = sx.Log.simulated(jax.random.key(0), sx.Uniform(), ENV, horizon=300)
     observe = {"paid": sx.Total(lambda step: step.reward), "seen": lambda step: step.state.t}
@@ -211,6 +212,7 @@ def test_an_observer_named_reward_is_maximised():
 
 
 @pytest.mark.filterwarnings("ignore:.*too few matches")
+@pytest.mark.slow
 def test_a_simulation_and_its_log_mask_alike_and_allow_the_same_draws():
     def contexts(key, t):
         return jnp.array([[1.0], [jnp.nan], [1.0]]), jnp.array([True, False, True])

@@ -37,6 +37,7 @@ def entries(cache):
 
 @pytest.mark.parametrize("job", CACHED_JOBS)
 @pytest.mark.slow
+@pytest.mark.oldest_too
 def test_a_warm_cache_gives_the_cold_ones_results(job, tmp_path):
     cold = run(CACHED_JOBS[job], tmp_path)
     files = {path: path.stat().st_ino for path in entries(tmp_path)}
@@ -57,6 +58,7 @@ def test_a_damaged_entry_is_compiled_again_and_never_run(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.oldest_too
 def test_batched_factorisations_do_not_deadlock(tmp_path):
     script = """
 class PerArm(sx.Policy):

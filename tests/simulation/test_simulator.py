@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from forms_of import forms_of
+from tiers import sampled
 
 import sptsjax as sx
 from sptsjax.compiler.forms import ArrayForm, ScalarForm
@@ -74,7 +75,12 @@ def test_the_array_form_agrees(reference, monkeypatch):
     assert_mostly_equal(results.error, reference.error)
 
 
-def test_the_program_for_a_gpu_agrees_when_run_on_the_cpu(reference):
+@pytest.mark.slow
+@pytest.mark.oldest_too
+@pytest.mark.parametrize("form", ["scalar", "array"])
+def test_the_program_for_a_gpu_agrees_when_run_on_the_cpu(reference, form, monkeypatch):
+    """Its 25 rounds between records are a whole group and some left over."""
+    monkeypatch.setenv("SPTSJAX_FORM", form)
     plan = make_plan({"p": SEMI}, SMALL, runs=32, horizon=100, records=4)
     plan.runner.platform = "gpu"
     with Execution(plan) as execution:
@@ -139,6 +145,7 @@ def test_an_operation_with_no_scalar_rule_still_runs(runs, form):
 
 
 @pytest.mark.slow
+@pytest.mark.oldest_too
 def test_large_factorisations_on_every_core_do_not_deadlock():
     script = """
 import sptsjax as sx
@@ -156,7 +163,7 @@ def test_short_calls_and_many_blocks_give_the_same_bits(reference, monkeypatch):
     assert many.isel(run=slice(32)).identical(reference)
 
 
-@pytest.mark.parametrize("name", catalog.POLICIES)
+@pytest.mark.parametrize("name", sampled(catalog.POLICIES, 0, 4))
 @pytest.mark.parametrize(("platform", "target"), [("gpu", "cuda"), ("tpu", "tpu")])
 @pytest.mark.slow
 def test_every_policy_lowers_for_accelerators(name, platform, target):

@@ -92,6 +92,7 @@ def test_the_same_sweep_again_computes_and_writes_nothing(folder, expected):
         ({"name": "renamed"}, 0),
     ],
 )
+@pytest.mark.slow
 def test_extending_computes_only_what_is_new(folder, expected, more, new_runs):
     results, computed = run(folder, **more)
     assert computed == new_runs
