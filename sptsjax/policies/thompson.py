@@ -69,7 +69,9 @@ def _fewest_coordinates(white: Array) -> Array:
     arms, dim = white.shape
     if arms > min(dim // 2, 11):
         return white
-    columns = []
+    # Fused with the product that made it, a row less its copy would leave that product's rounding.
+    # No compiler fuses across a choice.
+    white, columns = jnp.where(abs(white) < jnp.inf, white, jnp.nan), []
     for arm in range(arms):
         products = (white * white[0]).sum(1)
         scale = jnp.where(products[0] > 1e-36, lax.rsqrt(products[0]), 0)

@@ -168,3 +168,17 @@ def test_a_round_that_the_compiler_rejects_takes_the_array_form(monkeypatch):
     policy, env = generated(4)
     with pytest.warns(RuntimeWarning, match="array form"):
         assert_sweep_is_simulate(policy, env.replace(confounder=sx.Logarithmic()))
+
+
+@pytest.mark.slow
+@pytest.mark.oldest_too
+@pytest.mark.parametrize("form", ["scalar", "column", "array"])
+def test_identical_arms_keep_equal_probabilities(form, monkeypatch):
+    monkeypatch.setenv("SPTSJAX_FORM", form)
+    env = sx.Environment(lambda key, t: sx.Ball(3, 6)(key, t)[np.r_[0, 1, 2, 1]], sx.SphereMu())
+    observe = {"probs": lambda step: step.decision.probs}
+    results = sx.sweep({"p": sx.LinearTS(0.3)}, env, runs=32, horizon=HORIZON, observe=observe)
+    probs = results["p"].probs.values
+    assert results.forms == [form]
+    assert probs[..., 1].max() > 0.1
+    np.testing.assert_array_equal(probs[..., 1], probs[..., 3])
