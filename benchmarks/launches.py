@@ -12,13 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest import mock
 
 import jax
 import numpy as np
 from jax.experimental import topologies
-from jax.sharding import SingleDeviceSharding
 
 import sptsjax as sx
 from sptsjax.benchmark.cells import Cell, problem
@@ -126,7 +126,8 @@ def describe_simulate(cell):
     """A `vmap` of `simulate`. With no card there can be no trial, so the kernel skips it."""
     grid, env = problem(cell)
     (device,), began = h100().devices, time.perf_counter()
-    keys = jax.ShapeDtypeStruct((BLOCK.runs, 2), np.uint32, sharding=SingleDeviceSharding(device))
+    on_it = jax.sharding.make_single_device_sharding(device)
+    keys = jax.ShapeDtypeStruct((BLOCK.runs, 2), np.uint32, sharding=on_it)
     traces = jax.vmap(lambda key: sx.simulate(key, next(iter(grid))[1], env, 10_000))
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -146,10 +147,11 @@ def main():
     loops = "instructions in the loops that play", "and that draw"
     titles = "form", "compile (s)", "launches", "registers", "bytes spilled", *loops
     print_header("policy", "d", "arms", *titles)
-    for cell in cells:
-        print_row(cell.policy, cell.dim, cell.arms, *describe(cell))
-    if not asked:
-        print_row(cells[0].policy, cells[0].dim, cells[0].arms, *describe_simulate(cells[0]))
+    rows = [(describe, cell) for cell in cells] + ([] if asked else [(describe_simulate, cells[0])])
+    # A process compiles each kernel once, so a row that shared one would find no code to read.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for row_of, cell in rows:
+            print_row(cell.policy, cell.dim, cell.arms, *pool.submit(row_of, cell).result())
 
 
 if __name__ == "__main__":
