@@ -189,7 +189,7 @@ class ArrayForm(XlaForm):
             def over_runs(settings: Leaves, state: Arrays) -> PyTree:
                 return self.over_runs(functools.partial(lane, settings), keys, state)
 
-            return self.recurrence.over_values(over_runs, settings, state)
+            return self.recurrence.over_values(over_runs, block.values, settings, state)
 
         def play(t: Array, state: Arrays) -> Arrays:
             return over_lanes(lambda *lane: self.pack(self.recurrence.step(*lane), block), state, t)

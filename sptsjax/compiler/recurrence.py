@@ -76,12 +76,12 @@ class Recurrence:
         return jax.tree.leaves(self.kept(jax.tree.unflatten(tree, range(len(leaves)))))
 
     def over_values(
-        self, function: Callable[..., PyTree], settings: Leaves, *rest: PyTree
+        self, function: Callable[..., PyTree], values: int, settings: Leaves, *rest: PyTree
     ) -> PyTree:
         """Map `function(settings, *rest)` over the leading axis, that of the swept values."""
         leaves = [x if swept else x[0] for x, swept in zip(settings, self.swept)]
         axes = [0 if swept else None for swept in self.swept]
-        return jax.vmap(function, (axes, *[0] * len(rest)))(leaves, *rest)
+        return jax.vmap(function, (axes, *[0] * len(rest)), axis_size=values)(leaves, *rest)
 
 
 def needed_leaves(step: ClosedJaxpr, carry: range, records: int, kept: Iterable[int]) -> list[int]:

@@ -125,7 +125,7 @@ class Program:
             lambda x: np.zeros((self.values, *x.shape), x.dtype), self.recurrence.carry
         )
         arguments = (
-            self._settings_shapes(),
+            self.settings_shapes(),
             np.zeros((self.runs, 2), np.uint32),
             shapes_of(self._for_every_run(np, self._for_one_run(blank))),
             np.zeros(self.stops_per_call + 1, np.int32),
@@ -148,14 +148,12 @@ class Program:
         return jitted.trace(*arguments).lower(lowering_platforms=platforms)
 
     def _lower_start(self) -> Lowered:
-        first = self.recurrence.start
-
         def start(settings: Arrays) -> Arrays:
-            lanes = jnp.zeros(self.values)  # it says how many, even if no setting is swept
-            carry = self.recurrence.over_values(lambda x, _: first(x), settings, lanes)
-            return jax.tree.leaves(carry)  # the cache would have to pickle the classes of a tree
+            # As leaves, because the cache would have to pickle the classes of a tree.
+            recurrence = self.recurrence
+            return jax.tree.leaves(recurrence.over_values(recurrence.start, self.values, settings))
 
-        return self.lowered(start, (self._settings,), VALUES, self._settings_shapes())
+        return self.lowered(start, (self._settings,), VALUES, self.settings_shapes())
 
     def _lower_keys(self) -> Lowered:
         def keys(seed: Array, first: Array) -> Array:
@@ -167,7 +165,7 @@ class Program:
     def _sharding(self, specs: PyTree) -> PyTree:
         return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), specs)
 
-    def _settings_shapes(self) -> list[jax.ShapeDtypeStruct]:
+    def settings_shapes(self) -> list[jax.ShapeDtypeStruct]:
         return [
             jax.ShapeDtypeStruct((self.values if swept else 1, *like.shape), like.dtype)
             for like, swept in zip(self.recurrence.settings, self.recurrence.swept)

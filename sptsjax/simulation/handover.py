@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,28 +19,24 @@ from sptsjax.runtime.source import STATE, RunOptions
 from sptsjax.runtime.tasks import Task, pieces, precision, usable_cores
 from sptsjax.simulation import blocks
 from sptsjax.simulation.legs import BlockOfRuns
-from sptsjax.simulation.scans import BatchedScan, Grid, ScanRecurrence
+from sptsjax.simulation.scans import BatchedScan, Grid, ScanRecurrence, or_else_plain_jax
 
 
 def compile_for_engine(scan: BatchedScan) -> Callable[..., list[np.ndarray]] | None:
     """A function from the scan's operands to its wanted results, unless the engine is no faster."""
     grid, dtype = Grid(scan), "float64" if jax.enable_x64.value else "float32"
-    try:
-        with precision(dtype), jax.core.eval_context():
-            recurrence = ScanRecurrence(scan, grid)
-            forms = choose_forms(recurrence, _own_device(), grid.runs)
-            form, *others = (x for x in forms if x.name != "kernel")  # that one had its turn
-            if not others:
-                return None
+    with or_else_plain_jax(), precision(dtype):
+        recurrence = ScanRecurrence(scan, grid)
+        forms = choose_forms(recurrence, _own_device(), grid.runs)
+        form, *others = (x for x in forms if x.name != "kernel")  # that one had its turn
+        if others:
             lane_bytes = 4 * bytes_of(recurrence.carry)
             block = blocks.cpu_block(form, lane_bytes, grid.values, grid.runs, usable_cores())
             code = fingerprint(recurrence.traced.jaxpr)
             program = Program(form, f"handed over {code}", block, np.array([[_own_device()]]))
             program.compile()
-    except Exception as reason:
-        logging.getLogger("sptsjax").info("simulate stays in plain JAX, because of %r", reason)
-        return None
-    return lambda *operands: _Handover(recurrence, grid, program, dtype, operands).results()
+            return lambda *given: _Handover(recurrence, grid, program, dtype, given).results()
+    return None
 
 
 @functools.cache
@@ -89,11 +84,10 @@ class _Handover:
 
         def in_block(x: np.ndarray) -> np.ndarray:
             """The last value and the last run pad it. An axis that does not vary stays short."""
-            rows, columns = (
-                np.arange(first, first + (count if size > 1 else 1)).clip(0, size - 1)
-                for first, count, size in zip((value, run), lanes, x.shape)
-            )
-            return x[rows[:, None], columns]
+            for axis, (first, count) in enumerate(zip((value, run), lanes)):
+                if x.shape[axis] > 1:
+                    x = x.take(range(first, first + count), axis, mode="clip")
+            return x
 
         settings, keys, first = recurrence.first_batch(list(map(in_block, self.operands)), lanes)
         here = np.s_[value : value + program.values, run : task.runs.stop]

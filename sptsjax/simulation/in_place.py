@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 from collections.abc import Callable, Iterable
 
 import jax
@@ -18,7 +17,7 @@ from sptsjax.core.types import Device, Leaves, PyTree
 from sptsjax.runtime.program import STOPS_PER_CALL, Program
 from sptsjax.runtime.signature import fingerprint
 from sptsjax.runtime.trial import Conditions, first_that_works
-from sptsjax.simulation.scans import BatchedScan, Carry, Grid, ScanRecurrence
+from sptsjax.simulation.scans import BatchedScan, Carry, Grid, ScanRecurrence, or_else_plain_jax
 
 
 class _InKernel(ScanRecurrence):
@@ -39,32 +38,19 @@ def kernel_in_place(scan: BatchedScan, device: Device) -> Callable[..., Leaves] 
     if not may_take_kernel(device):
         return None
     grid = Grid(scan)
-    try:
-        with jax.core.eval_context(), jax.transfer_guard("allow"):
-            recurrence = _InKernel(scan, grid)
-            forms = choose_forms(recurrence, device)
-            if forms[0].name != "kernel":
-                return None
-            block = Block(grid.values, grid.runs, device.platform)
-            code = f"in place {fingerprint(recurrence.traced.jaxpr)}"
-            programs = [
-                Program(x, code, block, np.array([[device]])) for x in (forms[0], forms[-1])
-            ]
-            settings = functools.partial(_trial_settings, recurrence, grid.values)
-            program = first_that_works(
-                programs, Conditions(settings, "float32", contextlib.nullcontext())
-            )
-    except Exception as reason:
-        logging.getLogger("sptsjax").info("simulate stays in plain JAX, because of %r", reason)
-        return None
-    return functools.partial(_play, recurrence, grid, program) if program is programs[0] else None
-
-
-def _trial_settings(recurrence: ScanRecurrence, values: int) -> Leaves:
-    return _stand_ins(
-        like.update(shape=(values if swept else 1, *like.shape))
-        for like, swept in zip(recurrence.settings, recurrence.swept)
-    )
+    with or_else_plain_jax(), jax.transfer_guard("allow"):
+        recurrence = _InKernel(scan, grid)
+        best, *others = choose_forms(recurrence, device)
+        if best.name != "kernel":
+            return None
+        block = Block(grid.values, grid.runs, device.platform)
+        code = f"in place {fingerprint(recurrence.traced.jaxpr)}"
+        kernel, plain = (Program(x, code, block, np.array([[device]])) for x in (best, others[-1]))
+        settings = functools.partial(_stand_ins, kernel.settings_shapes())
+        conditions = Conditions(settings, "float32", contextlib.nullcontext())
+        if first_that_works([kernel, plain], conditions) is kernel:
+            return functools.partial(_play, recurrence, grid, kernel)
+    return None
 
 
 def _stand_ins(shapes: Iterable[PyTree]) -> Leaves:

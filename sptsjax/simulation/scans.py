@@ -1,6 +1,9 @@
 """A scan under the user's `vmap`s, as the lanes and the recurrence that the engine takes."""
 
+import contextlib
+import logging
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -15,6 +18,16 @@ from sptsjax.simulation import blocks
 
 # With fewer lanes a vector is mostly padding. With fewer rounds, the engine takes longer to start.
 FEWEST_LANES, FEWEST_ROUNDS = 4, 20_000
+
+
+@contextlib.contextmanager
+def or_else_plain_jax() -> Iterator[None]:
+    """Build for the engine while the user's program is lowered. A failure only ends the block."""
+    try:
+        with jax.core.eval_context():
+            yield
+    except Exception as reason:
+        logging.getLogger("sptsjax").info("simulate stays in plain JAX, because of %r", reason)
 
 
 class Level(NamedTuple):
