@@ -64,6 +64,7 @@ def _cli(cell):
             command = [sys.executable, "-m", "sptsjax", "sweep", spec, "--out", f"{folder}/out"]
             subprocess.run(command, check=True, capture_output=True)
 
+    play.shortest = 200_000  # or start-up alone could pass for a long enough timing
     return play
 
 

@@ -36,7 +36,10 @@ def ask(arguments: Sequence[str], **variables: str) -> Any:
 
 
 def time_here(interfaces: Mapping[str, Callable[[Cell], Player]]) -> None:
-    """Time the cell that this process was given. A player may have a `prepare` to call first."""
+    """Time the cell that this process was given.
+
+    A player may have a `prepare` to call first, and a `shortest` horizon that is worth timing.
+    """
     cell = Cell(*json.loads(sys.argv[1]))
     jax.config.update("jax_enable_x64", cell.dtype == "float64")
     play = interfaces[cell.interface](cell)
@@ -54,7 +57,8 @@ def time_here(interfaces: Mapping[str, Callable[[Cell], Player]]) -> None:
             timings.append(seconds(horizon))
         return min(timings)
 
-    compile_seconds, horizon, long_enough = seconds(1), 20, 0.6 * cell.seconds
+    compile_seconds, long_enough = seconds(1), 0.6 * cell.seconds
+    horizon = getattr(play, "shortest", 20)
     while (taken := best_seconds(horizon)) < long_enough:
         horizon = int(horizon * min(100, cell.seconds / taken)) + 1
         horizon = int(float(f"{horizon:.2g}"))  # round, as users' horizons are

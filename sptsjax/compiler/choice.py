@@ -21,6 +21,8 @@ from sptsjax.core.types import Device
 OLDEST_CARD = 9.0  # compute capability: Mosaic GPU begins with Hopper
 OLDEST_JAX = (0, 11)
 LARGEST_SCALAR_ON_A_GPU = 10_000  # operations; beyond this, it makes more launches than arrays do
+# Beyond these operations or numbers of state, columns are as fast and compile in half the time.
+LARGEST_SCALAR_BESIDE_COLUMNS, MOST_SCALARS = 13_000, 1200
 FEWEST_IN_COLUMNS = 20  # runs; the form always plays 32
 MOST_BYTES_IN_COLUMNS = 80_000  # of a lane's carry; beyond this, a block outgrows the cache
 LARGEST_PRODUCT_IN_COLUMNS = 70_000  # multiplications; beyond this, BLAS is faster
@@ -40,8 +42,7 @@ def choose_forms(recurrence: Recurrence, device: Device, runs: int = COLUMN_RUNS
     try:
         if wanted not in ("column", "array"):
             step = ScalarStep(recurrence)
-            is_small = len(step.nodes) <= LARGEST_SCALAR_ON_A_GPU
-            if device.platform != "gpu" or is_small or wanted == "scalar":
+            if wanted == "scalar" or _suits_scalars(step, device, runs):
                 forms.append(ScalarForm(step))
             if may_take_kernel(device):
                 forms.insert(0, _kernel_form(step, device))
@@ -53,6 +54,13 @@ def choose_forms(recurrence: Recurrence, device: Device, runs: int = COLUMN_RUNS
     if wanted == "column" or (is_open and _suits_columns(recurrence, runs)):
         forms.append(ColumnForm(recurrence))
     return [*forms, ArrayForm(recurrence)]
+
+
+def _suits_scalars(step: ScalarStep, device: Device, runs: int) -> bool:
+    if device.platform != "cpu":
+        return device.platform != "gpu" or len(step.nodes) <= LARGEST_SCALAR_ON_A_GPU
+    is_small = len(step.nodes) <= LARGEST_SCALAR_BESIDE_COLUMNS and len(step.state) <= MOST_SCALARS
+    return is_small or not _suits_columns(step.recurrence, runs)
 
 
 def _suits_columns(recurrence: Recurrence, runs: int) -> bool:

@@ -1,6 +1,7 @@
 """Whatever `simulate` runs, a sweep runs, in every form and with the same failures."""
 
 import random
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from forms_of import form_of
 from tiers import sampled
 
 import sptsjax as sx
-from sptsjax.compiler import fusion, kernels
+from sptsjax.compiler import choice, fusion, kernels
 
 RUNS, HORIZON, ARMS, DIM = 16, 30, 3, 2
 
@@ -50,7 +51,7 @@ CHOICES = [
 
 def generated(seed):
     rng = random.Random(seed)
-    parts, choice = (
+    parts, choose = (
         [PARTS[seed % len(PARTS)], *rng.sample(PARTS, rng.randrange(3))],
         rng.choice(CHOICES),
     )
@@ -61,7 +62,7 @@ def generated(seed):
 
         def choose(self, key, state, contexts, available):
             scores = sum(score(x, contexts) * 1.0 for (_, score, _), x in zip(parts, state))
-            return choice(key, scores + jnp.zeros(ARMS), available)
+            return choose(key, scores + jnp.zeros(ARMS), available)
 
         def learn(self, state, contexts, decision, reward):
             event = contexts[decision.arm], decision.arm, reward
@@ -145,6 +146,14 @@ def test_large_rounds_take_columns_and_agree_with_arrays(dim, arms, monkeypatch)
 def test_large_products_and_large_states_stay_in_arrays(policy, dim, arms):
     env = sx.Environment(sx.Ball(arms, dim), sx.SphereMu())
     assert form_of(policy, env).name == "array"
+
+
+@pytest.mark.slow
+def test_a_long_scalar_round_gives_way_to_columns_if_there_are_runs_to_fill_them():
+    recurrence = form_of(sx.SemiparametricTS(), sx.kim_paik()).recurrence
+    with mock.patch.object(choice, "LARGEST_SCALAR_BESIDE_COLUMNS", 100):
+        forms = (choice.choose_forms(recurrence, jax.devices("cpu")[0], n)[0] for n in (19, 20))
+        assert [form.name for form in forms] == ["scalar", "column"]
 
 
 @pytest.mark.filterwarnings("ignore:.*runs failed")
