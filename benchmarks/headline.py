@@ -21,12 +21,14 @@ def main():
         "2 arms, sptsjax": two,
         "2 arms, sptsjax, one value of v": one_value,
         "2 arms, sptsjax, learned baseline": two._replace(baseline="learned"),
+        "2 arms, sptsjax, hedged TS": two._replace(policy="hedged-ts"),
         "2 arms, sptsjax, linear TS": two._replace(policy="linear-ts"),
         "2 arms, sptsjax, the guide's policy": two._replace(policy="guide"),
         "6 arms, plain JAX, 1,000 draws": six._replace(interface="plain"),
         "6 arms, NumPy loop, 1,000 draws": six._replace(**numpy),
         "6 arms, sptsjax, 1,000 draws": six,
         "6 arms, sptsjax, default 64 draws": six._replace(draws=64),
+        "6 arms, sptsjax, hedged TS": six._replace(draws=64, policy="hedged-ts"),
     }
     print_speeds(rows, measure)
 

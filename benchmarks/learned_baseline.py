@@ -9,9 +9,9 @@ every figure comes from the runs after those. The exit status is 1 if a target i
 import argparse
 import sys
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from confounded import OneOf, show
 
 import sptsjax as sx
 
@@ -26,6 +26,7 @@ CONFOUNDERS = {
     "reactive": sx.Reactive(),
     "white-noise": sx.WhiteNoise(),
 }
+PARTS = tuple(part.__call__ for part in CONFOUNDERS.values())
 LEARNED, RIDGE, LINEAR = "semiparametric, learned", "semiparametric, ridge", "linear TS"
 PUBLISHED = {
     "semiparametric, authors'": (sx.SemiparametricTS(baseline="ridge", ridge=0.5), "v"),
@@ -46,16 +47,6 @@ POLICIES = {
 }
 
 
-class OneOf(sx.Component):
-    """One of CONFOUNDERS. As a float the choice is a leaf, so they all share one compilation."""
-
-    position: float
-
-    def __call__(self, key, situation):
-        values = jnp.array([part(key, situation) for part in CONFOUNDERS.values()])
-        return values[jnp.asarray(self.position).astype(int)]
-
-
 class Shifted(sx.GaussianNoise):
     offset: float = 0.0
 
@@ -64,7 +55,7 @@ class Shifted(sx.GaussianNoise):
 
 
 def environment(arms, confounder, offset=0.0):
-    chosen = OneOf(list(CONFOUNDERS).index(confounder))
+    chosen = OneOf(PARTS, float(list(CONFOUNDERS).index(confounder)))
     return sx.kim_paik(arms).replace(confounder=chosen, noise=Shifted(offset=offset))
 
 
@@ -86,10 +77,6 @@ def tuned(policy, field, env, options):
     coarse = best(largest / 4.0 ** np.arange(8), max(options.tuning_runs // 4, 1))
     fine = best(coarse * 2 ** np.linspace(-1.4, 1.4, 8), options.tuning_runs)
     return policy.replace(**{field: fine})
-
-
-def show(title, table, form):
-    print(f"\n{title}\n{table.to_string(float_format=form.format)}", flush=True)
 
 
 def measure(arms, options):

@@ -38,6 +38,7 @@ from .policies.choice import Decision as Decision
 from .policies.choice import draw as draw
 from .policies.choice import greedy as greedy
 from .policies.epsilon_greedy import EpsilonGreedy as EpsilonGreedy
+from .policies.hedged_ts import HedgedTS as HedgedTS
 from .policies.linear import LinearPolicy as LinearPolicy
 from .policies.linear_ts import LinearTS as LinearTS
 from .policies.linucb import LinUCB as LinUCB

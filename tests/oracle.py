@@ -1,4 +1,4 @@
-"""The four published policies in float64 NumPy, straight from their formulas. No JAX here."""
+"""The published policies and ours in float64 NumPy, straight from their formulas. No JAX here."""
 
 import math
 
@@ -111,3 +111,63 @@ class Bose(Centred):
 
     def update(self, b, arm, probs, reward):
         self.observe(b[arm] - probs @ b, self.excess(b[arm], reward))
+
+
+class Hedged:
+    """From docs/hedged.md, with dense matrices."""
+
+    def __init__(self, dim, v, ridge=0.4):
+        self.v, self.ridge, self.t = v, ridge, 0
+        self.safe, self.bold = Regression(dim, ridge), Regression(dim, ridge)
+        self.scatter, self.level, self.rate, self.error = np.zeros(dim), None, 0.65, 0.0
+        self.recent = self.typical = self.worst = self.weights = 0.0
+
+    @staticmethod
+    def factors(fit):
+        root = np.linalg.cholesky(fit.B)
+        return root / root.diagonal(), root.diagonal() ** 2
+
+    def trust(self):
+        if not self.typical:
+            return 0.4
+        (L, D), bold, safe = self.factors(self.safe), self.bold.mu_hat, self.safe
+        miss = safe.y - safe.B @ bold + self.ridge * bold
+        misfit = safe.width(miss) ** 2 / (2 * (self.scatter / D).sum() + self.typical)
+        spread = math.sqrt(self.scatter @ (L.T @ bold) ** 2)
+        return 1 / (1 + misfit**4 + 1.5 * math.exp(-2 * safe.y @ bold / spread if spread else 0))
+
+    def probs(self, b):
+        if not self.typical:
+            return np.full(len(b), 1 / len(b))
+        trust, covariance = self.trust(), 0
+        for fit, share in (self.safe, 0.64 - 0.63 * trust), (self.bold, trust):
+            L, D = self.factors(fit)
+            untried = 0.7 * math.log(1 + self.t) * self.worst * (self.ridge / D) ** 2
+            inverse = np.linalg.inv(L)
+            covariance += share * inverse.T * (0.8 * self.typical + untried) / D @ inverse
+        blend = Regression(len(covariance), 1.0)
+        blend.B = np.linalg.inv(covariance)
+        blend.y = blend.B @ (trust * self.bold.mu_hat + (1 - trust) * self.safe.mu_hat)
+        return blend.thompson(b, self.v)
+
+    def update(self, b, arm, probs, reward):
+        self.t, now, b_bar = self.t + 1, np.r_[b[arm], reward], probs @ b
+        if self.level is None:
+            self.level = now
+            return
+        change, X = now - self.level, b[arm] - b_bar
+        error = change[-1] - change[:-1] @ self.bold.mu_hat
+        c = self.level[-1] + (b_bar - self.level[:-1]) @ self.bold.mu_hat
+        w = np.clip(1.3 * self.typical / self.recent, 1e-3, 1) if self.recent else 1.0
+        p = np.linalg.solve(self.factors(self.safe)[0], X)
+        self.scatter += (w * (reward - c - X @ self.safe.mu_hat) * p) ** 2
+        self.safe.observe(w**0.5 * X, w**0.5 * (reward - c))
+        self.bold.observe(w**0.5 * change[:-1], w**0.5 * change[-1])
+
+        self.weights += w
+        self.recent += max(2 / self.t, 0.05) * (error**2 - self.recent)
+        self.typical += 2 * w / (self.weights + 1) * (w * error**2 - self.typical)
+        self.worst = max(self.worst, self.typical)
+        lag = np.clip(error * self.error / self.recent, -3, 3)
+        self.rate, self.error = np.clip(self.rate * (1 + lag / 4), 0.01, 1), error
+        self.level = self.level + self.rate * change

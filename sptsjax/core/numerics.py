@@ -38,3 +38,8 @@ def erf_inv(x: Array) -> Array:
     return x * jnp.where(
         w < 5, polynomial(ERF_INV_CENTRE, w - 2.5), jnp.where(w < jnp.inf, tails, w)
     )
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """top / bottom, for a bottom that is not negative. It is 0 where both are."""
+    return top / jnp.maximum(bottom, jnp.finfo(bottom.dtype).tiny)

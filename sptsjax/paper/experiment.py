@@ -16,6 +16,7 @@ from sptsjax.environments.presets import KIM_PAIK_CASES, kim_paik
 from sptsjax.policies.action_centered_ts import ActionCenteredTS
 from sptsjax.policies.base import Policy
 from sptsjax.policies.bose import BOSE
+from sptsjax.policies.hedged_ts import HedgedTS
 from sptsjax.policies.linear_ts import LinearTS
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
 from sptsjax.sweeps.grids import Grid, grid
@@ -67,6 +68,7 @@ def contenders() -> dict[str, Grid]:
         "Semiparametric TS, learned baseline (ours)": grid(
             SemiparametricTS(baseline="learned"), v=ladder(0.015, 1)
         ),
+        "Hedged TS (ours)": grid(HedgedTS(), v=ladder(0.05, 1.4)),
     }
 
 

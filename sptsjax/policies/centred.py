@@ -134,7 +134,7 @@ class CentredPolicy(Policy):
 
     def learn(self, state: State, contexts: Array, decision: Decision, reward: Array) -> State:
         rows, baseline, t = self.features(contexts), self._baseline(), state.t + 1
-        centred = _centre(rows, decision)
+        centred = centre(rows, decision)
         mu_hat = regression.solve(state)
         outcome = Outcome(t, rows[decision.arm], centred[decision.arm], reward, mu_hat)
         c, memory = baseline.step(state.baseline, outcome)
@@ -150,7 +150,7 @@ class CentredPolicy(Policy):
         self, state: State, rows: Array, decision: Decision, excess: Array, trust: Array | float
     ) -> State:
         def terms_of(rows: Array) -> Terms:
-            x, weights, moments = self.terms(_centre(rows, decision), decision, excess)
+            x, weights, moments = self.terms(centre(rows, decision), decision, excess)
             return Terms(x, trust * weights, trust * moments)
 
         if len(rows) != 2:
@@ -175,7 +175,7 @@ def _in_play(decision: Decision) -> Array:
     return (decision.probs > 0) | (jnp.arange(len(decision.probs)) == decision.arm)
 
 
-def _centre(rows: Array, decision: Decision) -> Array:
+def centre(rows: Array, decision: Decision) -> Array:
     """b_i - b_bar. Measured from the arm played, what all arms share cancels exactly."""
     # A masked arm's context may hold anything, even NaN.
     offsets = jnp.where(_in_play(decision)[:, None], rows - rows[decision.arm], 0)

@@ -62,6 +62,11 @@ def coordinates(factor: Factor, rows: Array) -> Array:
     return solve_unit(factor.U, rows) if factor.U.size else rows
 
 
+def as_theta(factor: Factor, mu: Array) -> Array:
+    """L^T mu: what theta would be if mu were the estimate."""
+    return mu + jnp.where(above(len(mu)), factor.U * mu, 0).sum(1)
+
+
 def whiten(factor: Factor, p: Array) -> tuple[Array, Array]:
     """For rows with these coordinates, b.mu_hat and D^-1/2 L^-1 b."""
     return (p * factor.theta).sum(1), p * lax.rsqrt(factor.D)

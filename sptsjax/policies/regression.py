@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from sptsjax.core.numerics import compensated_add
 from sptsjax.core.operations import either, weighted_sums
@@ -156,9 +157,10 @@ def _one_by_one(kept: Factor, terms: Terms, raw: Array) -> Factor:
     return kept
 
 
-def regress(state: State, features: Array, reward: Array) -> State:
-    """Add one observation to an ordinary least-squares fit."""
-    return absorb(state, features[None], lambda x: Terms(x, jnp.ones(1), jnp.reshape(reward, 1)))
+def regress(state: State, features: Array, reward: Array, weight: ArrayLike = 1.0) -> State:
+    """Add one observation to a least-squares fit."""
+    weights = jnp.full(1, weight, float)
+    return absorb(state, features[None], lambda x: Terms(x, weights, weights * reward))
 
 
 def factor_of(state: State) -> Factor:

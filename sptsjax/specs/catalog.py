@@ -9,6 +9,7 @@ from sptsjax.environments.presets import kim_paik
 from sptsjax.policies.action_centered_ts import ActionCenteredTS
 from sptsjax.policies.bose import BOSE
 from sptsjax.policies.epsilon_greedy import EpsilonGreedy
+from sptsjax.policies.hedged_ts import HedgedTS
 from sptsjax.policies.linear_ts import LinearTS
 from sptsjax.policies.linucb import LinUCB
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
@@ -24,6 +25,7 @@ POLICIES: Catalog = {
     "bose": BOSE,
     "epsilon-greedy": EpsilonGreedy,
     "uniform": Uniform,
+    "hedged-ts": HedgedTS,
 }
 
 ENVIRONMENTS: Catalog = {"kim-paik": kim_paik, "custom": Environment}

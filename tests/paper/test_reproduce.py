@@ -84,13 +84,11 @@ def test_the_swept_environment_is_the_preset(case):
     assert ours.replace(confounder=preset.confounder) == preset
 
 
-def test_the_learned_baseline_is_marked_as_ours():
-    baselines = {
-        name: getattr(next(iter(grid))[1], "baseline", None)
-        for name, grid in experiment.contenders().items()
-    }
-    assert [baselines[name] for name in baselines if "(ours)" in name] == ["learned"]
-    assert [baselines[name] for name in baselines if "as analysed" in name] == ["none"]
+def test_our_own_policies_are_marked_as_ours():
+    policies = {name: next(iter(grid))[1] for name, grid in experiment.contenders().items()}
+    learned, hedged = (policies[name] for name in policies if "(ours)" in name)
+    assert (learned.baseline, type(hedged)) == ("learned", sx.HedgedTS)
+    assert [policies[name].baseline for name in policies if "as analysed" in name] == ["none"]
 
 
 def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys):
