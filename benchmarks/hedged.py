@@ -26,7 +26,7 @@ def twist(now):
 
 
 def mirror(now):
-    """Against the mean of the arms."""
+    """Against all the arms' means together."""
     return -now.means.sum()
 
 
@@ -58,7 +58,7 @@ UNSEEN = {
     "echo": lambda key, now: -0.8 * now.last_reward,
     "noise at ties": lambda key, now: sx.WhiteNoise()(key, now) * (jnp.ptp(now.means) < 0.2),
 }
-CONFOUNDERS = SEEN | UNSEEN
+CONFOUNDERS = SEEN | UNSEEN | {"a third of ii": sx.MinusBest(1 / 3)}  # which keeps a mean above 0
 FEW = ["i", "ii", "iii", "reactive", "flip", "small twist", "late twist", "mirror"]
 FIXED = ["i", "iii", "sine 3", "jumps", "reactive", "white noise"]
 ROWS = np.random.default_rng(1).normal(size=(6, 4)) / 2
@@ -71,8 +71,8 @@ WORLDS = {
     "noise 1": (sx.kim_paik().replace(noise=sx.GaussianNoise(1.0)), FEW),
     "t, 2 degrees": (sx.kim_paik().replace(noise=sx.StudentTNoise(2.0)), FEW),
     "Bernoulli, simplex": (
-        sx.Environment(sx.Simplex(3, 4), [0.1, 0.3, 0.5, 0.7], noise=sx.BernoulliRewards()),
-        ["i", "ii"],
+        sx.Environment(sx.Simplex(3, 4), [0.3, 0.5, 0.7, 0.9], noise=sx.BernoulliRewards()),
+        ["i", "a third of ii"],
     ),
     "Bernoulli, 5 arms": (
         sx.Environment(

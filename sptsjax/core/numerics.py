@@ -41,5 +41,5 @@ def erf_inv(x: Array) -> Array:
 
 
 def ratio(top: Array, bottom: Array) -> Array:
-    """top / bottom, for a bottom that is not negative. It is 0 where both are."""
+    """top / bottom, for a bottom that is not negative. Over 0, it is 0 if top is, or else huge."""
     return top / jnp.maximum(bottom, jnp.finfo(bottom.dtype).tiny)

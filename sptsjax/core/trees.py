@@ -1,6 +1,7 @@
 """The structure, shapes and dtypes of a tree of arrays: to compare, to show and to store."""
 
 import collections
+import contextlib
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -80,10 +81,11 @@ def from_outline(data: Json) -> PyTree:
 
 def _record(module: str, name: str, fields: dict[str, PyTree]) -> PyTree:
     # Opening a store must run no code that the store chooses, so only our own is imported.
-    if module.startswith(("sptsjax.policies.", "optax.")):
-        importlib.import_module(
-            "optax" if module.startswith("optax.") else "sptsjax.policies.centred"
-        )
+    if module.startswith("optax."):
+        importlib.import_module("optax")
+    elif module.startswith("sptsjax.policies."):
+        with contextlib.suppress(ModuleNotFoundError):  # an older release may have had it
+            importlib.import_module(module)
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     if isinstance(found, type) and issubclass(found, tuple):
         if list(getattr(found, "_fields", ())) == list(fields):

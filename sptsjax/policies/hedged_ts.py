@@ -24,7 +24,7 @@ TRUSTING, DOUBTING = 0.01, 0.64
 class Hedge(NamedTuple):
     safe: State  # the centred regression, which no confounder can bias
     bold: State  # the ordinary regression, on changes from the level
-    scatter: Array  # (dim,): the variance of safe's y, along each of its factor's coordinates
+    scatter: Array  # (dim,): roughly the variance of safe's y, along its factor's coordinates
     level: Level
     noise: Noise
 
@@ -53,10 +53,11 @@ class HedgedTS(Policy):
 
     Args:
         v: the scale of the draw, as a multiple of the policy's own estimate of the noise. A larger
-            value explores more, and 0 is greedy play.
+            value explores more. It must be above 0, since safe learns only from random choices.
         draws: how many draws estimate the probabilities when there are more than two arms. The arm
             is drawn from the estimate.
-        ridge: both regressions start from B = ridge I and y = 0.
+        ridge: both regressions start from B = ridge I and y = 0. That suits features that vary by
+            0.1 or more; for smaller ones, lower it with the square of their size.
 
     Example:
         >>> policy, env = sx.HedgedTS(), sx.kim_paik(case="iii")
@@ -71,7 +72,7 @@ class HedgedTS(Policy):
     ridge: float = 0.4
 
     def validate(self) -> None:
-        checks.number("v", self.v, 0)
+        checks.number("v", self.v, 0, strict=True)
         checks.number("draws", self.draws, 4, thompson.MAX_DRAWS)
 
     def start(self, dim: int) -> Hedge:
@@ -106,19 +107,14 @@ class HedgedTS(Policy):
         return 1 / (1 + misfit**4 + 1.5 * jnp.exp(-2 * support))
 
     def choose(self, key: Key, state: Hedge, contexts: Array, available: Array) -> Decision:
+        # It has no `pick`. Centred on an estimate of pi that the arm was not drawn from, safe would
+        # take in some of bold's bias through c.
         trust, (pi_key, arm_key) = self.trust(state), jax.random.split(key)
         (safe, safe_white), (bold, bold_white) = (whiten_gaps(fit, contexts) for fit in state[:2])
         gaps = safe + trust * (bold - safe)
         white = jnp.hstack([safe_white, bold_white]) * self._widths(state, trust)
         pi = thompson.arm_probabilities(pi_key, gaps, white, self.v, available, self.draws)
         return draw(arm_key, pi)
-
-    def pick(self, key: Key, state: Hedge, contexts: Array, available: Array) -> Array:
-        trust, safe, bold = self.trust(state), solve(state.safe), solve(state.bold)
-        shift = thompson.draw_shift(key, 2 * len(safe), self.v) * self._widths(state, trust)
-        first, second = map(solve, state[:2], shift.reshape(2, -1))
-        mu_tilde = safe + trust * (bold - safe) + (first - safe) + (second - bold)
-        return thompson.top_arm(key, mu_tilde, contexts, available)
 
     def learn(self, state: Hedge, contexts: Array, decision: Decision, reward: Array) -> Hedge:
         t, bold_mu, safe = state.t + 1, solve(state.bold), factor_of(state.safe)

@@ -34,11 +34,7 @@ def _last_keys(key: Key) -> Key:
 
 def sample_arm(key: Key, state: State, contexts: Array, v: float, available: Array) -> Array:
     """The available arm that tops b_i.mu_tilde, for one draw of mu_tilde."""
-    return top_arm(key, solve(state, draw_shift(key, len(state.y), v)), contexts, available)
-
-
-def top_arm(key: Key, mu_tilde: Array, contexts: Array, available: Array) -> Array:
-    """Ties are broken by lots that are independent of `draw_shift` with the same key."""
+    mu_tilde = solve(state, draw_shift(key, len(state.y), v))
     lots = jax.random.uniform(_last_keys(key)[0], available.shape, jnp.float32)
     lots = jnp.where(best_under(mu_tilde, contexts, available) > 0, lots, -1)
     won = (lots == lots.max()) & (lots >= 0)

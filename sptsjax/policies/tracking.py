@@ -37,7 +37,7 @@ def no_level(size: int) -> Level:
 
 
 def weight(noise: Noise) -> Array:
-    """Of the next round. A confounder that turns wild then cannot undo what calm rounds taught."""
+    """Of the next round. Wild rounds, after the first, count for little beside calm ones."""
     usual = NOISIER * noise.typical
     return jnp.where(noise.recent > usual, jnp.maximum(ratio(usual, noise.recent), LEAST_WEIGHT), 1)
 

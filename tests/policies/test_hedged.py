@@ -66,6 +66,18 @@ def test_rewards_that_never_change_leave_it_undecided():
     np.testing.assert_array_equal(probs_along(contexts, np.arange(200) % 2, np.ones(200)), 0.5)
 
 
+def test_replay_picks_the_arm_that_was_drawn_from_its_probabilities():
+    policy, b, available = sx.HedgedTS(), np.eye(3), np.ones(3, bool)
+    state = policy.init(3)
+    for key in jax.random.split(jax.random.key(0), 10):
+        assert policy.pick(key, state, b, available) == policy.act(key, state, b).arm
+
+
+def test_greedy_play_is_refused():
+    with pytest.raises(sx.InputError, match="v must be"):
+        sx.HedgedTS(v=0)
+
+
 class Confounder(sx.Component):
     drift: float = 0.0
     flip: float = 0.0

@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +47,18 @@ def test_it_comes_back_whole(first, tmp_path):
     expected = jax.tree.map(lambda x: x + 5, first)
     for source in (results, sx.load(tmp_path)):
         assert jax.tree.flatten(source.state("p", run=1)) == jax.tree.flatten(expected)
+
+
+@pytest.mark.slow
+def test_a_fresh_process_can_act_on_a_built_in_policys_state(tmp_path):
+    sx.sweep({"p": sx.HedgedTS()}, ENV, runs=2, horizon=5, keep_states=True, store=tmp_path)
+    script = """
+import sys, jax, sptsjax as sx
+state = sx.load(sys.argv[1]).state("p", run=1)
+assert state.t == 5
+sx.HedgedTS().act(jax.random.key(0), state, [[0.0], [1.0]])
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, timeout=120)
 
 
 def test_simulate_matches_parts_by_name_and_drops_no_fraction():
