@@ -62,6 +62,11 @@ def coordinates(factor: Factor, rows: Array) -> Array:
     return solve_unit(factor.U, rows) if factor.U.size else rows
 
 
+def inverse_D(factor: Factor) -> Array:
+    """Every round takes this root anyway, and a division would cost far more than its square."""
+    return lax.rsqrt(factor.D) ** 2
+
+
 def as_theta(factor: Factor, mu: Array) -> Array:
     """L^T mu: what theta would be if mu were the estimate."""
     return mu + jnp.where(above(len(mu)), factor.U * mu, 0).sum(1)
@@ -91,7 +96,7 @@ def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
     This is method C1 of Gill, Golub, Murray and Saunders (1974).
     """
     U, D, theta = factor[:3]
-    scaled = p * lax.rsqrt(D) ** 2
+    scaled = p * inverse_D(factor)
     shrink = 1 / (1 + weight * jnp.cumsum(p * scaled))
     gain = scaled * shrink
     return _plus(

@@ -99,8 +99,8 @@ class HedgedTS(Policy):
         safe, bold_mu = factor_of(state.safe), solve(state.bold)
         claim, shrunk = factor.as_theta(safe, bold_mu), factor.coordinates(safe, bold_mu[None])[0]
         miss = safe.D * (safe.theta - claim) + self.ridge * shrunk  # sum w X (r - c - X.bold_mu)
-        allowed = 2 * (state.scatter / safe.D).sum() + state.noise.typical
-        misfit = ratio((miss**2 / safe.D).sum(), allowed)
+        allowed = 2 * state.scatter @ factor.inverse_D(safe) + state.noise.typical
+        misfit = ratio(miss**2 @ factor.inverse_D(safe), allowed)
 
         way = ratio(claim, abs(claim).max())
         support = ratio((safe.D * safe.theta) @ way, jnp.sqrt(state.scatter @ way**2))
@@ -145,8 +145,6 @@ class HedgedTS(Policy):
         # Early errors could hide an arm for good, so what is still mostly prior keeps their scale.
         untried = 0.7 * jnp.log1p(state.t.astype(float)) * state.noise.worst
         shares = DOUBTING + trust * (TRUSTING - DOUBTING), trust
-        variances = (
-            share * (0.8 * state.noise.typical + untried * (self.ridge / factor_of(fit).D) ** 2)
-            for share, fit in zip(shares, state[:2])
-        )
-        return lax.sqrt(jnp.concatenate(list(variances)))
+        priors = (self.ridge * factor.inverse_D(factor_of(fit)) for fit in state[:2])
+        variances = (0.8 * state.noise.typical + untried * prior**2 for prior in priors)
+        return lax.sqrt(jnp.concatenate([share * x for share, x in zip(shares, variances)]))
