@@ -61,9 +61,14 @@ UNSEEN = {
 CONFOUNDERS = SEEN | UNSEEN | {"a third of ii": sx.MinusBest(1 / 3)}  # which keeps a mean above 0
 FEW = ["i", "ii", "iii", "reactive", "flip", "small twist", "late twist", "mirror"]
 FIXED = ["i", "iii", "sine 3", "jumps", "reactive", "white noise"]
-ROWS = np.random.default_rng(1).normal(size=(6, 4)) / 2
 
-# None of these took part in choosing the constants.
+
+def fixed_arms(seed, *shape):
+    rows = np.random.default_rng(seed).normal(size=shape) / 2
+    return sx.Environment(sx.FixedArms(rows), sx.SphereMu())
+
+
+# Only the last two took part in choosing the constants.
 WORLDS = {
     "sphere, 2 x 20": (sx.Environment(sx.Sphere(2, 20), sx.SphereMu()), FEW),
     "Gaussian, 4 x 5": (sx.Environment(sx.GaussianContexts(4, 5), sx.SphereMu()), FEW),
@@ -81,7 +86,12 @@ WORLDS = {
         ["i"],
     ),
     "5 separate arms": (sx.Environment(sx.FixedArms(np.eye(5)), sx.SphereMu()), FIXED),
-    "6 fixed arms in 4": (sx.Environment(sx.FixedArms(ROWS), sx.SphereMu()), FIXED),
+    "6 fixed arms in 4": (fixed_arms(1, 6, 4), FIXED),
+    "5 fixed arms in 3": (fixed_arms(0, 5, 3), ["iii", "reactive"]),
+    "8 separate arms, noise 0.03": (
+        sx.Environment(sx.FixedArms(np.eye(8)), sx.SphereMu(), noise=sx.GaussianNoise(0.03)),
+        ["iii", "reactive"],
+    ),
 }
 
 
