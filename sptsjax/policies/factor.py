@@ -95,7 +95,7 @@ def add_one(factor: Factor, p: Array, weight: Array, moment: Array) -> Factor:
 
     This is method C1 of Gill, Golub, Murray and Saunders (1974).
     """
-    U, D, theta = factor[:3]
+    U, theta = factor.U, factor.theta
     scaled = p * inverse_D(factor)
     shrink = 1 / (1 + weight * jnp.cumsum(p * scaled))
     gain = scaled * shrink
