@@ -1,4 +1,4 @@
-"""What the benchmarks of regret share: many confounders in one program, and tuning on each."""
+"""What the benchmarks of regret share: many confounders in one program, and their tables."""
 
 import jax.numpy as jnp
 import numpy as np

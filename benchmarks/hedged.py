@@ -100,7 +100,7 @@ def parts(names):
     return tuple(CONFOUNDERS[name].__call__ for name in names)
 
 
-def regrets(policy, world, names, name, runs, horizon=HORIZON, records=1, **options):
+def regrets(world, names, name, policy, runs, horizon=HORIZON, records=1, **options):
     """Under the confounder `name`. All of `names` share a program."""
     env = world.replace(confounder=OneOf(parts(tuple(names)), float(names.index(name))))
     options |= {"runs": runs, "horizon": horizon, "records": records, "progress": False}
@@ -121,7 +121,7 @@ def tuned(policy, play, runs, statistic):
 def against_learned(world, names, options):
     fresh, rows = range(options.tuning_runs, options.tuning_runs + options.runs), {}
     for name in names:
-        play = functools.partial(lambda name, *x: regrets(x[0], world, names, name, x[1]), name)
+        play = functools.partial(regrets, world, names, name)
         rival = play(tuned(LEARNED, play, options.tuning_runs, np.mean), fresh).values
         ours = play(HEDGED, fresh).values
         rows[name] = [ours.mean(), rival.mean(), ours.mean() / rival.mean()]
@@ -135,7 +135,7 @@ def paper(options):
     for arms in 2, 6:
         world, medians = sx.kim_paik(arms), pd.DataFrame()
         for case in cases:
-            play = functools.partial(lambda w, c, p, r: regrets(p, w, cases, c, r), world, case)
+            play = functools.partial(regrets, world, cases, case)
             best = tuned(HEDGED, play, options.tuning_runs, np.median)
             finals = (np.median(play(policy, fresh)) for policy in (best, HEDGED))
             medians[case] = pd.Series([best.v, *finals], ["v", "tuned", "untuned"])
@@ -154,7 +154,7 @@ def long(options, runs=32):
     names, rows = ["ii", "flip", "late flip", "twist", "late twist", "small twist"], {}
     for name in names:
         single, double = (
-            regrets(HEDGED, sx.kim_paik(), names, name, runs, 10**6, 100, dtype=dtype)
+            regrets(sx.kim_paik(), names, name, HEDGED, runs, 10**6, 100, dtype=dtype)
             for dtype in ("float32", "float64")
         )
         means, gaps = single.mean("run").sel(t=[10**4, 10**5, 10**6]), (single - double)[:, -1]
