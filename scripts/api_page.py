@@ -31,6 +31,7 @@ TOPICS = [
     ("Distributions of mu", "environments", "environments.mu"),
     ("Confounders", "environments", "environments.confounders"),
     ("Noise", "environments", "environments.noise"),
+    ("Mean rewards", "environments", "environments.means"),
     ("Environments", "environments", "environments"),
     ("Runs and observers", "observers", "simulation rounds"),
     ("Sweeps", "sweeps", "sweeps"),
@@ -45,7 +46,9 @@ RETURNED = {"Audit", "Results", "State", "Step", "Trace", "Tuning"}
 
 # Methods that only the package calls. Every other one without an underscore is public.
 INTERNAL = {
-    "Environment": {"offer", "draw_mu"},
+    "Environment": {"offer", "draw_mu", "mean_rewards"},
+    "Classification": {"offer"},
+    "Policy": {"start_among"},
     "Log": {"read", "refuse_overlap"},
     "Results": {"view", "sample", "scarcity"},
     "Tuning": {"split", "planned", "environments", "fresh"},
@@ -108,6 +111,8 @@ this machine's memory or disk.
 | --- | ---: |
 | d | 4,096 |
 | arms | 100,000 |
+| users | 1,000,000 |
+| the states that one run keeps for its users, or for a delay | 1 GB |
 | `draws` | 1,000,000 |
 | horizon of a sweep | 2,000,000,000 |
 | horizon of `simulate`, which keeps every round | 200,000,000 |

@@ -3,6 +3,7 @@ from . import testing as testing
 from . import theory as theory
 from .core.component import Component as Component
 from .core.errors import InputError as InputError
+from .environments.classification import Classification as Classification
 from .environments.confounders import Constant as Constant
 from .environments.confounders import Jumps as Jumps
 from .environments.confounders import Logarithmic as Logarithmic
@@ -20,6 +21,8 @@ from .environments.contexts import Resampled as Resampled
 from .environments.contexts import Simplex as Simplex
 from .environments.contexts import Sphere as Sphere
 from .environments.environment import Environment as Environment
+from .environments.means import Drifting as Drifting
+from .environments.means import Logistic as Logistic
 from .environments.mu import BallMu as BallMu
 from .environments.mu import GaussianMu as GaussianMu
 from .environments.mu import SphereMu as SphereMu
@@ -27,11 +30,14 @@ from .environments.noise import BernoulliRewards as BernoulliRewards
 from .environments.noise import GaussianNoise as GaussianNoise
 from .environments.noise import StudentTNoise as StudentTNoise
 from .environments.noise import UniformNoise as UniformNoise
+from .environments.presets import choi_kim as choi_kim
 from .environments.presets import kim_paik as kim_paik
+from .environments.users import Users as Users
 from .logs.log import Log as Log
 from .offline.estimators import evaluate as evaluate
 from .policies.action_centered_ts import ActionCenteredTS as ActionCenteredTS
 from .policies.base import Policy as Policy
+from .policies.batched import Batched as Batched
 from .policies.bose import BOSE as BOSE
 from .policies.centred import CentredPolicy as CentredPolicy
 from .policies.choice import Decision as Decision
@@ -42,8 +48,11 @@ from .policies.hedged_ts import HedgedTS as HedgedTS
 from .policies.linear import LinearPolicy as LinearPolicy
 from .policies.linear_ts import LinearTS as LinearTS
 from .policies.linucb import LinUCB as LinUCB
+from .policies.per_user import PerUser as PerUser
+from .policies.pooled import Pooled as Pooled
 from .policies.regression import State as State
 from .policies.regression import Terms as Terms
+from .policies.semigraph_ts import SemiGraphTS as SemiGraphTS
 from .policies.semiparametric_ts import SemiparametricTS as SemiparametricTS
 from .policies.uniform import Uniform as Uniform
 from .reporting.page import report as report

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from sptsjax.core import checks, lapack
 from sptsjax.core.errors import InputError
+from sptsjax.core.graphs import Neighbours
 from sptsjax.core.trees import types_of
 from sptsjax.core.types import Key, PolicyState
 from sptsjax.environments.contexts import Ball, FixedArms
@@ -19,6 +20,7 @@ from sptsjax.environments.environment import Environment
 from sptsjax.environments.noise import BernoulliRewards
 from sptsjax.policies.base import Policy, check_policy_type
 from sptsjax.policies.choice import Decision
+from sptsjax.policies.delegating import ForUser
 from sptsjax.simulation.single import Trace, simulate
 
 __all__ = ["check_policy"]
@@ -70,6 +72,7 @@ def check_policy(
         AssertionError: arm must be one integer
     """
     check_policy_type(policy)
+    policy = _OneOfTwo(policy) if policy.needs_users else policy
     arms = getattr(policy, "arms", (2, 5)) if arms is None else arms
     counts = sorted({checks.integer("arms", n, 2, 1000) for n in np.ravel(arms).tolist()})
     if not counts:
@@ -82,6 +85,15 @@ def check_policy(
     else:
         for count in counts:
             _check_on_numbered_arms(policy, count, max(count, dim or 0))
+
+
+class _OneOfTwo(ForUser):
+    """A policy that tells users apart, as the second of two neighbours meets it."""
+
+    user: int = 1
+
+    def start_among(self, dim: int, users: int | None, graph: Neighbours | None) -> PolicyState:
+        return self.policy.init(dim, users=2, graph=1 - np.eye(2))
 
 
 def _reads_contexts(policy: Policy, arms: int, dim: int) -> bool:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-DEFAULT_RUNS = 1000
+DEFAULT_RUNS = {"kim-paik": 1000, "choi-kim": 32}
 FEWEST_RUNS_TO_COMPARE = 500  # with fewer, our own sampling error is a large part of the range
 
 
@@ -16,20 +16,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--runs",
         metavar="N",
         type=int,
-        default=DEFAULT_RUNS,
-        help="fresh runs for each tuned policy (default: %(default)s)",
+        help="fresh runs for each policy (default: 1000 for kim-paik, and 32 for choi-kim)",
+    )
+    parser.add_argument(
+        "--paper",
+        choices=list(DEFAULT_RUNS),
+        default="kim-paik",
+        help="kim-paik (2019), the default; or choi-kim (2023), on SemiGraphTS and many users",
     )
     parser.add_argument("--seed", type=int, default=0, help="(default: %(default)s)")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    runs = DEFAULT_RUNS[arguments.paper] if arguments.runs is None else arguments.runs
+    reproduce = _kim_paik if arguments.paper == "kim-paik" else _choi_kim
+    return reproduce(arguments.out, runs, arguments.seed)
+
+
+def _choi_kim(folder: Path, runs: int, seed: int) -> int:
+    from sptsjax.commands import failures
+    from sptsjax.core.tables import write_csv
+    from sptsjax.paper import semigraph
+    from sptsjax.paper.semigraph_figures import write_figures
+    from sptsjax.sweeps.api import describe_failures
+
+    print("Running each policy at the authors' settings", flush=True)
+    results = semigraph.run_experiment(runs, seed, folder)
+    table = semigraph.beside_published(results)
+    write_csv(table, folder / "shares.csv")
+    write_figures(results, table, folder)
+
+    print(f"\nMean regret as a share of uniform play's, over {runs:,} runs\n")
+    print(table.to_string(index=False, float_format="{:.3f}".format, na_rep=""), end="\n\n")
+    print(f"The figures and the table are in {folder}; start with {folder / 'figure-1.png'}")
+    return failures.exit_status(next(filter(None, map(describe_failures, results.values())), None))
+
+
+def _kim_paik(folder: Path, runs: int, seed: int) -> int:
     from sptsjax.commands import failures
     from sptsjax.core.tables import write_csv
     from sptsjax.paper import experiment
     from sptsjax.paper.figures import write_figures
     from sptsjax.paper.published import compare_with_published
 
-    folder, runs, seed = arguments.out, arguments.runs, arguments.seed
     print("Tuning each policy, then running its choice on fresh runs", flush=True)
     tuning = experiment.run_experiment(runs, seed, folder)
     print("Running the settings of the authors' published results", flush=True)

@@ -14,6 +14,7 @@ from sptsjax.compiler.graph import Unsupported
 from sptsjax.compiler.recurrence import Recurrence
 from sptsjax.compiler.rewrite import CALLS
 from sptsjax.compiler.scalars import ScalarStep
+from sptsjax.compiler.stacks import MOST_HELD, footprint
 from sptsjax.core import checks
 from sptsjax.core.trees import bytes_of
 from sptsjax.core.types import Device
@@ -64,8 +65,11 @@ def _suits_scalars(step: ScalarStep, device: Device, runs: int) -> bool:
 
 
 def _suits_columns(recurrence: Recurrence, runs: int) -> bool:
-    fits = runs >= FEWEST_IN_COLUMNS and bytes_of(recurrence.carry) <= MOST_BYTES_IN_COLUMNS
-    return fits and _largest_product(recurrence.traced.jaxpr) <= LARGEST_PRODUCT_IN_COLUMNS
+    held, touched, widest = footprint(recurrence)
+    fits = bytes_of(recurrence.carry) <= MOST_BYTES_IN_COLUMNS
+    if touched < held:  # its rows come from memory anyway, so only each matrix must be small
+        fits = 4 * widest <= MOST_BYTES_IN_COLUMNS and COLUMN_RUNS * held <= MOST_HELD
+    return runs >= FEWEST_IN_COLUMNS and fits and _largest_product(recurrence.traced.jaxpr) <= LARGEST_PRODUCT_IN_COLUMNS
 
 
 def _largest_product(traced: ClosedJaxpr) -> int:

@@ -162,6 +162,17 @@ def _dynamic_slice(
     return x
 
 
+def _dynamic_update_slice(
+    primitive: Primitive, out: ShapedArray, params: Params, x: Column, row: Array, *starts: Array
+) -> Array:
+    if isinstance(x, Words) or not starts or row.shape[:-1] != (1, *out.shape[1:]):
+        return NotImplemented
+    shape = *out.shape, max(y.shape[-1] for y in (x, row, starts[0]))
+    at = jnp.clip(starts[0].astype(jnp.int32), 0, len(x) - 1)
+    is_here = lax.broadcasted_iota(jnp.int32, shape, 0) == stored(at)
+    return jnp.where(is_here, widen(row, shape), x)
+
+
 def _selected(table: Array, index: Array, axis: int) -> Array:
     """The entries at `index` along this axis, which is clamped as XLA clamps it."""
     last = min(table.shape[axis] - 1, jnp.iinfo(index.dtype).max)
@@ -244,6 +255,7 @@ RULES: dict[str, Rule] = {
     "unstack": _unstack,
     "pad": _pad_if_plain,
     "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update_slice,
     "random_wrap": _wrap,
     "random_unwrap": _of_a_key(lambda key, **_: jnp.stack(key, -2)),
     "random_split": _of_a_key(lambda key, shape, **_: Words(*map(stored, _counted(key, shape)))),

@@ -7,7 +7,7 @@ has length 1 on that axis. An operation with no rule goes through `vmap`, and co
 
 import contextvars
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -30,12 +30,28 @@ Columns: TypeAlias = list[Column]
 _reached = contextvars.ContextVar[Array | bool]("reached", default=True)
 
 
+class Stack(NamedTuple):
+    """An array that keeps its lanes first, so that each lane's row lies in one piece of memory."""
+
+    array: Array
+
+
 def call(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
-    """`function` in every lane. Each argument and each result has the lanes as its last axis."""
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), arguments)
+    """`function` in every lane. Each argument and each result has the lanes as its last axis.
+
+    The exception is a `Stack`, which stays one when a row of it is written.
+    """
+
+    def of_one_lane(x: Column) -> jax.ShapeDtypeStruct:
+        shape, like = (x.array.shape[1:], x.array) if _is_stack(x) else (x.shape[:-1], x)
+        return jax.ShapeDtypeStruct(shape, like.dtype)
+
+    shapes = jax.tree.map(of_one_lane, arguments, is_leaf=_is_stack)
     traced, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
-    inputs = [_as_column(at_hand(x)) for x in jax.tree.leaves(arguments)]
-    outputs = _in_lanes(_evaluate(traced, inputs), _lanes_of(inputs))
+    inputs = list(map(_as_column, jax.tree.leaves(jax.tree.map(at_hand, arguments), _is_stack)))
+    outputs = [
+        x if _is_stack(x) else _in_lanes(x, _lanes_of(inputs)) for x in _evaluate(traced, inputs)
+    ]
     return jax.tree.unflatten(jax.tree.structure(results), map(_as_array, outputs))
 
 
@@ -58,6 +74,12 @@ def _apply(equation: JaxprEqn, operands: Columns) -> Columns:
     primitive, params = equation.primitive, equation.params
     if primitive is lapack.one_at_a_time:
         primitive, params = params["routine"].primitive, dict(params["routine"].params)
+    if any(map(_is_stack, operands)):
+        _, *moving = (
+            parts_of_scan(equation, operands) if primitive.name == "scan" else ((), operands)
+        )
+        is_looked_up = not any(map(_is_stack, jax.tree.leaves(moving, _is_stack)))
+        return (_scan if is_looked_up else _by_vmap)(equation, operands)
     if primitive.name in CALLS:
         return _evaluate(params[CALLS[primitive.name]], operands)
     if primitive.name in DECOMPOSITIONS:
@@ -81,9 +103,16 @@ def _by_vmap(equation: JaxprEqn, operands: Columns) -> Columns:
         )
         return jax.core.eval_jaxpr(alone, [], *inputs.values())
 
-    arrays = lax.optimization_barrier(operands)
-    axes = [-1 if _lanes_of(x) > 1 else None for x in arrays]
-    arrays = [x if axis else x[..., 0] for x, axis in zip(map(_as_array, arrays), axes)]
+    def with_axis(x: Column) -> tuple[Array, int | None]:
+        if _is_stack(x):
+            return x.array, 0
+        return (_as_array(x), -1) if _lanes_of(x) > 1 else (_as_array(x)[..., 0], None)
+
+    if not any(map(_is_stack, operands)):
+        operands = lax.optimization_barrier(operands)
+    arrays, axes = zip(*map(with_axis, operands)) if operands else ((), ())
+    if equation.primitive.name == "dynamic_update_slice" and _is_stack(operands[0]):
+        return [Stack(at_hand(*jax.vmap(bind, axes)(*arrays)))]
     results = jax.vmap(bind, axes, -1, axis_size=_lanes_of(operands))(*arrays)
     return lax.optimization_barrier(list(map(_as_column, results)))
 
@@ -91,7 +120,13 @@ def _by_vmap(equation: JaxprEqn, operands: Columns) -> Columns:
 _EMPTY = jax.make_jaxpr(lambda: ())().jaxpr
 
 
-def _as_column(array: Array) -> Column:
+def _is_stack(column: object) -> bool:
+    return isinstance(column, Stack)
+
+
+def _as_column(array: Column) -> Column:
+    if _is_stack(array):
+        return array
     is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
     if is_key and jax.random.key_impl(array) == "threefry2x32":
         return Words(*jnp.moveaxis(jax.random.key_data(array), -1, 0))
@@ -105,7 +140,8 @@ def _as_array(column: Column) -> Array:
 
 
 def _lanes_of(columns: PyTree) -> int:
-    return max((x.shape[-1] for x in jax.tree.leaves(columns)), default=1)
+    arrays = jax.tree.leaves(columns, _is_stack)
+    return max((len(x.array) if _is_stack(x) else x.shape[-1] for x in arrays), default=1)
 
 
 def _lanes_in_play(operands: Columns) -> int:

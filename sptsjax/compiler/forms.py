@@ -15,13 +15,15 @@ import numpy as np
 from jax import Array, lax
 
 from sptsjax.compiler import columns, launches
+from sptsjax.compiler.columns import Stack
 from sptsjax.compiler.fusion import COLUMN_OPTIONS, CPU_OPTIONS, Options
 from sptsjax.compiler.graph import Node, invariants
 from sptsjax.compiler.kernels import Block, Lanes, compute
 from sptsjax.compiler.launches import Arrays, Draws, Pairing, Play, play_in_known_trips
-from sptsjax.compiler.recurrence import Carry, Recurrence, needed_leaves
+from sptsjax.compiler.recurrence import Carry, Recurrence
 from sptsjax.compiler.scalars import ScalarStep
 from sptsjax.compiler.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
+from sptsjax.compiler.stacks import stacks_in
 from sptsjax.compiler.tables import Table, nodes_in
 from sptsjax.core import lapack
 from sptsjax.core.trees import filled_out, leaves_at
@@ -160,7 +162,7 @@ class ArrayForm(XlaForm):
     def __init__(self, recurrence: Recurrence) -> None:
         self.recurrence = recurrence
         self.cpu_options: Options = {}
-        self.carried = _needed_leaves(recurrence)
+        self.carried = recurrence.needed_leaves
 
     def pack(self, carry: Carry, block: Block) -> Arrays:
         return leaves_at(carry, self.carried)
@@ -195,8 +197,8 @@ class ArrayForm(XlaForm):
             return over_lanes(lambda *lane: self.pack(self.recurrence.step(*lane), block), state, t)
 
         def record(state: Arrays, t: Array) -> Arrays:
-            records = jax.tree.leaves(over_lanes(self.recurrence.record, state, t))
-            return list(map(self.by_number, records))
+            records = over_lanes(self.recurrence.record, state, t)
+            return [self.by_number(records[name]) for name in sorted(records)]
 
         if block.platform == "cpu":
             return Stepper(functools.partial(_steps, play), record)
@@ -218,6 +220,8 @@ class ColumnForm(ArrayForm):
     def __init__(self, recurrence: Recurrence) -> None:
         super().__init__(recurrence)
         self.cpu_options = COLUMN_OPTIONS
+        stacks = stacks_in(recurrence)
+        self._is_stack = [leaf in stacks for leaf in self.carried]
 
     def over_runs(self, lane: Callable[..., PyTree], keys: Array, state: Arrays) -> PyTree:
         return columns.call(lane, keys.T, state)
@@ -225,18 +229,17 @@ class ColumnForm(ArrayForm):
     def advance(
         self, block: Block, settings: Arrays, keys: Array, state: Arrays, stops: Array, count: Array
     ) -> tuple[Arrays, Arrays]:
-        state = [jnp.moveaxis(x, 1, -1) for x in state]
-        state, records = super().advance(block, settings, keys, state, stops, count)
-        return [jnp.moveaxis(x, -1, 1) for x in state], records
+        inner: PyTree = [
+            Stack(x) if is_stack else jnp.moveaxis(x, 1, -1)
+            for x, is_stack in zip(state, self._is_stack)
+        ]
+        inner, records = super().advance(block, settings, keys, inner, stops, count)
+        return [x.array if isinstance(x, Stack) else jnp.moveaxis(x, -1, 1) for x in inner], records
 
     def by_number(self, record: Array) -> Array:
+        if isinstance(record, Stack):
+            return super().by_number(record.array)
         return jnp.moveaxis(record.reshape(len(record), -1, record.shape[-1]), 1, 0)
-
-
-def _needed_leaves(recurrence: Recurrence) -> list[int]:
-    jaxpr, records = recurrence.traced
-    count, last = len(jax.tree.leaves(recurrence.carry)), len(jaxpr.in_avals) - 1  # that one is t
-    return needed_leaves(jaxpr, range(last - count, last), len(records), recurrence.kept_leaves)
 
 
 def _steps(play: Play, state: Arrays, first: Array, last: Array) -> Arrays:

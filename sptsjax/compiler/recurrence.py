@@ -75,6 +75,13 @@ class Recurrence:
         leaves, tree = jax.tree.flatten(self.carry)
         return jax.tree.leaves(self.kept(jax.tree.unflatten(tree, range(len(leaves)))))
 
+    @functools.cached_property
+    def needed_leaves(self) -> list[int]:
+        """The same for those that are kept, or that a record depends on."""
+        jaxpr, records = self.traced
+        count, last = len(jax.tree.leaves(self.carry)), len(jaxpr.in_avals) - 1  # that one is t
+        return needed_leaves(jaxpr, range(last - count, last), len(records), self.kept_leaves)
+
     def over_values(
         self, function: Callable[..., PyTree], values: int, settings: Leaves, *rest: PyTree
     ) -> PyTree:

@@ -2,15 +2,17 @@
 
 import jax
 import numpy as np
+from jax import Array
 
 from sptsjax.compiler.graph import Graph, Node, Unsupported, ancestors, cell
-from sptsjax.compiler.recurrence import Carry, Recurrence
+from sptsjax.compiler.recurrence import Carry, Records, Recurrence
 from sptsjax.compiler.rewrite import nodes_of, rewrite, settings, variables
-from sptsjax.core.trees import numpy_for
+from sptsjax.core.trees import filled_out, leaves_at, numpy_for
 from sptsjax.core.types import Leaves
 
 SCALAR_LIMIT = 40_000  # operations; this many take about 20 s to compile
 MOST_CARRIED = 2000  # numbers of state; with an array for each, more would outgrow the cache
+MOST_BEFORE_PRUNING = 3 * MOST_CARRIED  # half of a triangle is never needed
 
 
 class ScalarStep:
@@ -26,18 +28,20 @@ class ScalarStep:
         self.settings = [settings(graph, leaf) for leaf in recurrence.settings]
         self.words = variables(graph, np.zeros(2, np.uint32))
         self.t = graph.variable(np.int32)
-        carry = jax.tree.map(lambda like: variables(graph, like), recurrence.carry)
-        after, records = rewrite(
-            graph,
-            lambda *lane: (recurrence.step(*lane), recurrence.record(*lane)),
-            self.settings,
-            self.words,
-            carry,
-            cell(self.t),
-        )
+        places = recurrence.needed_leaves
+        likes = leaves_at(recurrence.carry, places)
+        if sum(like.size for like in likes) > MOST_BEFORE_PRUNING:
+            raise Unsupported(f"a state of more than {MOST_BEFORE_PRUNING:,} numbers")
+        carry = [variables(graph, like) for like in likes]
+
+        def step(settings: Leaves, key: Array, leaves: Leaves, t: Array) -> tuple[Leaves, Records]:
+            lane = settings, key, filled_out(recurrence.carry, places, leaves), t
+            return leaves_at(recurrence.step(*lane), places), recurrence.record(*lane)
+
+        after, records = rewrite(graph, step, self.settings, self.words, carry, cell(self.t))
         self.records = [nodes_of(cells) for cells in jax.tree.leaves(records)]
         self.recorded = nodes_of(records)
-        self._kept = jax.tree.leaves(recurrence.kept(carry))
+        self._kept = [carry[places.index(leaf)] for leaf in recurrence.kept_leaves]
 
         successor = dict(zip(nodes_of(carry), nodes_of(after)))
         needed: set[Node] = set()
@@ -60,7 +64,8 @@ class ScalarStep:
 
     def state_of(self, carry: Carry) -> Leaves:
         """An array for each node of `state`, from leaves that begin with (values, runs)."""
-        entries = [(x, at) for x in jax.tree.leaves(carry) for at in np.ndindex(x.shape[2:])]
+        leaves = leaves_at(carry, self.recurrence.needed_leaves)
+        entries = [(x, at) for x in leaves for at in np.ndindex(x.shape[2:])]
         return [x[:, :, *at] for (x, at), carried in zip(entries, self._is_carried) if carried]
 
     def kept_of(self, state: Leaves) -> list[np.ndarray]:

@@ -15,6 +15,7 @@ from sptsjax.core.errors import InputError
 
 MAX_DIM = 4096
 MAX_ARMS = 100_000
+MAX_USERS = 1_000_000
 MAX_HORIZON = 2_000_000_000
 MAX_RUNS = 100_000_000
 MAX_RECORDS = 10_000_000

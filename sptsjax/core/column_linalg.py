@@ -87,7 +87,7 @@ def triangular_solve(
     size = len(a)
     if a.ndim != 3 or size > LARGEST_MATRIX:
         return NotImplemented
-    a, b = stored(a), stored(b)
+    a, b = stored(a), stored(jnp.broadcast_to(b, (*b.shape[:-1], max(a.shape[-1], b.shape[-1]))))
     is_transposed = transpose_a == left_side  # x a = b is a^T x^T = b^T
     is_forward = lower != is_transposed
     rows = b[None] if b.ndim == 2 else b.swapaxes(0, 1) if left_side else b

@@ -1,4 +1,4 @@
-"""The one way by which results reach the layers that draw them, as pandas reaches its plots."""
+"""The one way by which a class reaches a later layer, as pandas reaches its plots."""
 
 import importlib
 from collections.abc import Callable
@@ -9,6 +9,7 @@ OUTPUTS = {
     "audit_figure": "sptsjax.plots.audit",
     "ranking_latex": "sptsjax.reporting.latex",
     "notebook_html": "sptsjax.reporting.notebook",
+    "read_labelled": "sptsjax.logs.labelled",
 }
 
 

@@ -8,13 +8,18 @@ from jax import Array
 
 from sptsjax.core import checks
 from sptsjax.core.component import Component
-from sptsjax.core.types import Key
+from sptsjax.core.types import Key, PyTree
 
 
 class Situation(NamedTuple):
     """All that a confounder may know. This round's choice is not part of it.
 
-    A confounder is any JAX function `(key, situation)` that returns one number, nu.
+    A confounder is any JAX function `(key, situation)` that returns one number, nu. To keep a
+    state of its own, make it a `Component` with a method `start()` that gives its first memory, and
+    return the pair (nu, next memory).
+
+    With users, the past is that of the round's user: "the previous round" is their previous
+    decision, and each has a memory. So `Reactive` is each user's own fatigue.
 
     Attributes:
         t: () of int32, the round, counted from 1.
@@ -23,6 +28,8 @@ class Situation(NamedTuple):
         last_nu: (), the confounder in the previous round. It is 0 in the first round.
         last_arm: (), the arm played in the previous round. It is 0 in the first round.
         last_reward: (), the reward of the previous round. It is 0 in the first round.
+        user: () of int32, whom this round serves.
+        memory: what the confounder returned beside nu in the previous round.
 
     Example:
         >>> def momentum(key, situation):
@@ -33,12 +40,14 @@ class Situation(NamedTuple):
         1.5
     """
 
-    t: Array  # int32, counts from 1
-    contexts: Array  # (arms, dim)
-    means: Array  # (arms,): b_i.mu, and -inf for a masked arm
-    last_nu: Array  # the last three describe the previous round, and are 0 in the first
+    t: Array
+    contexts: Array
+    means: Array
+    last_nu: Array
     last_arm: Array
     last_reward: Array
+    user: Array | int = 0
+    memory: PyTree = ()
 
 
 class Constant(Component):

@@ -35,6 +35,7 @@ class Blocks(RandomContexts):
     Args:
         arms: how many arms, at least 2.
         dim: the length of a context. It must be a multiple of arms - 1.
+        control: if false, arm 0 has a block too, and `dim` must be a multiple of arms.
 
     Example:
         >>> contexts = sx.Blocks(arms=3, dim=4)(jax.random.key(0), t=1)
@@ -44,18 +45,21 @@ class Blocks(RandomContexts):
          [0 0 1 1]]
     """
 
+    control: bool = True
+
     def validate(self) -> None:
         super().validate()
-        if self.dim % (self.arms - 1):
-            fitting = [n + 1 for n in range(1, self.dim + 1) if self.dim % n == 0]
+        if self.dim % (self.arms - self.control):
+            fitting = [n + self.control for n in range(1, self.dim + 1) if self.dim % n == 0]
             raise InputError(
-                f"arms - 1 must divide dim = {self.dim} into blocks, so arms must be one of "
-                f"{fitting}, not {self.arms}"
+                f"arms{' - 1' * self.control} must divide dim = {self.dim} into blocks, so arms "
+                f"must be one of {[n for n in fitting if n > 1]}, not {self.arms}"
             )
 
     def __call__(self, key: Key, t: Array) -> Array:
-        blocks = in_ball(key, (self.arms - 1, self.dim // (self.arms - 1)))
-        own_block = jnp.eye(self.arms, self.arms - 1, -1, dtype=bool)
+        count = self.arms - self.control
+        blocks = in_ball(key, (count, self.dim // count))
+        own_block = jnp.eye(self.arms, count, count - self.arms, dtype=bool)
         return jnp.where(own_block[:, :, None], blocks, 0).reshape(self.arms, self.dim)
 
 

@@ -1,7 +1,10 @@
-"""Distributions of mu, from which each run draws its own."""
+"""Distributions of mu, from which each run, or each user in a run, draws its own."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from sptsjax.core import checks
@@ -53,10 +56,13 @@ class BallMu(Component):
 
 
 class GaussianMu(Component):
-    """Give each run its own mu, of shape (dim,), drawn from N(0, sd^2 I).
+    """Give each run its own mu, of shape (dim,), drawn from N(mean, sd^2 I).
+
+    With users, `mean` is what they have in common, and `sd` is how much they differ.
 
     Args:
         sd: the standard deviation of each entry.
+        mean: (dim,), or one number for every entry.
 
     Example:
         >>> mu = sx.GaussianMu(sd=0.5)(jax.random.key(0), dim=4000)
@@ -65,9 +71,17 @@ class GaussianMu(Component):
     """
 
     sd: float = 1.0
+    mean: Any = 0.0
 
     def validate(self) -> None:
         checks.number("sd", self.sd, 0)
+        is_vector = isinstance(self.mean, list | tuple) or np.ndim(self.mean)
+        mean = self.mean
+        self._set(
+            "mean", checks.array("mean", mean, "dim") if is_vector else checks.real("mean", mean)
+        )
 
     def __call__(self, key: Key, dim: int) -> Array:
-        return self.sd * jax.random.normal(key, (dim,), jnp.float32)
+        if np.ndim(self.mean):
+            checks.shape(f"mean must have shape ({dim},) to match the contexts", self.mean, dim)
+        return self.mean + self.sd * jax.random.normal(key, (dim,), jnp.float32)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
+from sptsjax.core.labels import numbered
 from sptsjax.logs.events import EMPTY, Events, Reader
 from sptsjax.logs.rows import LARGEST, PROBABILITY
 
@@ -20,7 +21,12 @@ class ArrayReader(Reader):
     how_to_give_pools = "mark each event's arms in available"
 
     def __init__(
-        self, contexts: ArrayLike, arm: ArrayLike, reward: ArrayLike, **optional: ArrayLike | None
+        self,
+        contexts: ArrayLike,
+        arm: ArrayLike,
+        reward: ArrayLike,
+        user_id: ArrayLike | None = None,
+        **optional: ArrayLike | None,
     ) -> None:
         super().__init__()
         self.contexts = _numbers("contexts", contexts)
@@ -42,6 +48,13 @@ class ArrayReader(Reader):
             width = {"available": (self.slots,), "user": np.atleast_1d(values).shape[-1:]}
             if values.shape != (shape := (self.count, *width.get(name, ()))):
                 raise InputError(f"{name} must have shape {shape}, not {values.shape}")
+        self.user_ids = np.broadcast_to(np.int32(0), self.count)
+        if user_id is not None:
+            checks.shape(
+                f"user_id must have shape ({self.count},)", np.asarray(user_id), self.count
+            )
+            names, self.user_ids = numbered("user_id", user_id)
+            self.users = len(names)
 
     def read(self) -> Iterator[Events]:
         size = NUMBERS_PER_BATCH // self.contexts[0].size if self.contexts.ndim == 3 else np.inf
@@ -71,7 +84,8 @@ class ArrayReader(Reader):
         require((propensity > 0) & (propensity <= 1), f"propensity {PROBABILITY}")
         user, position = part.get("user", ones[:, None]), part.get("position", ones)
         members = np.where(available, slots, EMPTY)
-        return Events(user, pool, shown, part["reward"], propensity, position, members, features)
+        columns = pool, shown, part["reward"], propensity, position, self.user_ids[start:stop]
+        return Events(user, *columns, members, features)
 
 
 def _numbers(name: str, values: ArrayLike) -> np.ndarray:

@@ -18,6 +18,7 @@ class Events(NamedTuple):
     reward: np.ndarray  # (events,)
     propensity: np.ndarray  # (events,): the logging policy's probability of the arm shown
     position: np.ndarray  # (events,): the place on the page
+    user_id: np.ndarray  # (events,): counted from 0, and all 0 if the log names no users
     members: np.ndarray  # (pools, slots): each arm's code, or EMPTY
     features: np.ndarray  # (pools, slots, arm features)
 
@@ -42,6 +43,7 @@ class Reader:
     def __init__(self) -> None:
         self.codes: dict[str, int] = {}  # of the arms, by the name that the log gives them
         self.dropped: Counter[str] = Counter()  # what was left out, by reason
+        self.users: int | None = None  # how many, if the log names them
         self.has_positions = False
         self.has_pools = False
         self.lists_arms = False  # whether the user gave the arms, or only the rows name them

@@ -63,6 +63,8 @@ class Log:
         position: the column of its place on the page, for `evaluate`.
         pool: the column of the arms on offer, as in "3 7 9" or "a|b". By default all are on offer.
             Columns named `position` and `pool` are used unasked; pass "" to ignore one.
+        user_id: the column that says who the user was, for a policy that tells users apart. They
+            are numbered from 0, in sorted order.
 
     Example:
         >>> import pandas as pd
@@ -100,6 +102,7 @@ class Log:
         available: ArrayLike | None = None,
         user: ArrayLike | None = None,
         position: ArrayLike | None = None,
+        user_id: ArrayLike | None = None,
     ) -> Self:
         """A log of n events.
 
@@ -111,6 +114,7 @@ class Log:
             available: (n, arms) of bool, the arms on offer.
             user: (n, features). Policies then see the outer product of this and `contexts`.
             position: (n,), the place on the page, for `evaluate`.
+            user_id: (n,), who the user was, as whole numbers or names.
 
         Example:
             >>> sx.Log.from_arrays(np.eye(2), [0, 1, 1], [0, 1, 0], propensity="uniform").events
@@ -121,19 +125,20 @@ class Log:
             checks.choice("propensity, if not an array,", propensity, [table.UNIFORM])
         else:
             optional = {"propensity": propensity, **optional}
-        return cls._of(ArrayReader(contexts, arm, reward, **optional))
+        return cls._of(ArrayReader(contexts, arm, reward, user_id, **optional))
 
     @classmethod
     def simulated(cls, key: Key, policy: Policy, env: Environment, horizon: int) -> Self:
         """The log that one run leaves. Its `probs` has every arm's probability in every event.
 
-        The run is the one that `simulate` plays with the same arguments.
+        The run is the one that `simulate` plays with the same arguments. The log names its users,
+        and leaves out the rounds in which they were absent.
 
         Args:
             key: any JAX key.
             policy: the logging policy.
             env: what draws the contexts and the rewards.
-            horizon: the number of events.
+            horizon: the number of rounds.
 
         Example:
             >>> log = sx.Log.simulated(jax.random.key(0), sx.Uniform(), sx.kim_paik(), horizon=50)

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from sptsjax.core import checks
 
 RARER = 200  # a slip is at least this many times rarer than the name that was meant
@@ -32,6 +34,13 @@ def level_name(name: str) -> str:
 def natural(name: str) -> tuple[list[int | str], str]:
     """A sort key that puts clicks-2 before clicks-10."""
     return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", name))], name
+
+
+def ranks(names: list[str]) -> np.ndarray:
+    """Each name's place in sorted order. Whole numbers are sorted as numbers."""
+    are_numbers = all(re.fullmatch(r"-?\d{1,100}", name) for name in names)
+    keys = [(int(name) if are_numbers else 0, name) for name in names]
+    return np.argsort(sorted(range(len(names)), key=keys.__getitem__)).astype(np.int32)
 
 
 def unknown_arm(name: str, known: Iterable[str], reason: str) -> str:

@@ -126,7 +126,8 @@ class R6AReader(Reader):
 
         ones = np.ones(keep.sum())
         user = user[keep] if self.outer else ones[:, None]
-        events = Events(user, pool[keep], slots[keep], click[keep], ones, ones, members, features)
+        columns = pool[keep], slots[keep], click[keep], ones, ones, np.zeros(len(ones), np.int32)
+        events = Events(user, *columns, members, features)
         return events._replace(propensity=1 / events.pool_sizes())
 
 

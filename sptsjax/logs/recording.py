@@ -27,6 +27,7 @@ class ContextShape(NamedTuple):
     of_user: int
     of_arm: int
     one_feature_each: bool  # no arm has two that are not zero, as when they only say which it is
+    users: int | None = None  # how many, if the log names them
 
     @property
     def dim(self) -> int:
@@ -67,7 +68,7 @@ class Recording:
             self.floor = min(self.floor, float(events.propensity.min()))
             self.binary &= bool(((events.reward == 0) | (events.reward == 1)).all())
             self._one_feature_each &= reader.has_one_feature_each(events)
-            for array in events:
+            for array in (x for x in events if reader.users or x is not events.user_id):
                 digest.update(repr(array.shape).encode() + array.tobytes())
         self.digest = digest.hexdigest()[:16]
         self.never_shown: list[str] = []
@@ -106,7 +107,7 @@ class Recording:
         one_arm = first._replace(members=first.members[:, :1], features=first.features[:, :1])
         encoded = self.reader.encode(one_arm)
         lengths = encoded.user.shape[-1], encoded.features.shape[-1]
-        return ContextShape(self.slots, *lengths, self._one_feature_each)
+        return ContextShape(self.slots, *lengths, self._one_feature_each, self.reader.users)
 
     def uniform_reward(self, stop: int) -> float:
         """The self-normalised estimate of uniform play's reward on the first `stop` events."""

@@ -55,6 +55,12 @@ class Rows(NamedTuple):
             self.refuse(which == places[""], lambda _: f"{column} is missing")
         return list(places), which
 
+    def given_names(self, column: str) -> tuple[list[str], np.ndarray]:
+        """`names`, for a column in which R's NA and its like can only mean that one is missing."""
+        missing = _mask(pc.is_in(self.text(column), MISSING))
+        self.refuse(missing, lambda _: f"{column} is missing; fill it in or drop the row")
+        return self.names(column)
+
     def pools(self, column: str, arms: Container[str]) -> tuple[list[list[str]], np.ndarray]:
         """The column's distinct lists of arms, and which of them each row has."""
         texts, which = self._distinct(column)

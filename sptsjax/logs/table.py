@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sptsjax.core import checks
+from sptsjax.core.checks import MAX_USERS
 from sptsjax.core.errors import InputError
 from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
 from sptsjax.logs.features import Encoder, indicators
-from sptsjax.logs.names import unknown_arm
+from sptsjax.logs.names import ranks, unknown_arm
 from sptsjax.logs.rows import MISSING, PROBABILITY, Rows
 from sptsjax.logs.sheets import Sheet, Tabular, column_key
 from sptsjax.logs.slots import Slots
@@ -28,6 +29,7 @@ class Columns(NamedTuple):
     user_features: Sequence[str] = ()
     arm_features: Sequence[str] | None = None
     categories: Sequence[str] = ()
+    user_id: str | None = None
 
 
 OBD = Columns("item_id", "click", "propensity_score", "position")
@@ -58,14 +60,15 @@ class TableReader(Reader):
         self.sources, self.arms, self.columns = sources, arms, columns
         self.of_user = Encoder(columns.user_features, columns.categories)
         self.of_arm = Encoder(columns.arm_features or (), columns.categories)
+        self._user_codes: dict[str, int] = {}  # in the order in which they first appear
 
     def read(self) -> Iterator[Events]:
         self._find_columns()
         self._find_features()
-        arm, reward, propensity, position, pool, user_features, *_ = self.columns
+        arm, reward, propensity, position, pool, user_features, *_, user_id = self.columns
         self.has_positions, self.has_pools = bool(position), bool(pool)
         logged = None if self.is_uniform else propensity
-        wanted = [name for name in (arm, reward, logged, position, pool, *user_features) if name]
+        wanted = [x for x in (arm, reward, logged, position, pool, user_id, *user_features) if x]
         remedy = f'. If every arm was equally likely, set propensity to "{UNIFORM}"'
         sheets = [Sheet(source, [x for x in wanted if x != logged]) for source in self.sources]
         sheets = [Sheet(sheet.source, wanted, remedy) for sheet in sheets]
@@ -79,6 +82,8 @@ class TableReader(Reader):
             raise InputError(f"control: {cause}")
         self._slots = Slots(self.codes, self.control)
         self.codes = self._slots.codes
+        if user_id:
+            self.users, self._user_numbers = len(self._user_codes), ranks(list(self._user_codes))
 
     def place(self, event: int) -> str:
         """Lines are not kept. Only a refusal needs one, and it can afford to read again."""
@@ -177,8 +182,16 @@ class TableReader(Reader):
             )
         if columns.position:
             position = rows.numbers(columns.position, "position")
-        user = self.of_user.read(rows)
-        return Events(user, pool, shown, reward, propensity, position, members, features)
+        user, ids = self.of_user.read(rows), self._user_ids(rows)
+        return Events(user, pool, shown, reward, propensity, position, ids, members, features)
+
+    def _user_ids(self, rows: Rows) -> np.ndarray:
+        if not self.columns.user_id:
+            return np.zeros(len(rows.lines), np.int32)
+        (names, which), codes = rows.given_names(self.columns.user_id), self._user_codes
+        ids = np.array([codes.setdefault(name, len(codes)) for name in names], np.int32)
+        checks.number(f"the number of users in {self.columns.user_id}", len(codes), 1, MAX_USERS)
+        return ids[which]
 
     def _codes(
         self, rows: Rows, lists: list[list[str]], which: np.ndarray, catalogue: Catalogue | None
@@ -219,6 +232,8 @@ class TableReader(Reader):
         if not (self.columns.pool or self.columns.arm_features or self.lists_arms):
             members = np.arange(len(self.codes))[None]
             events = events._replace(members=members, features=np.zeros((*members.shape, 0)))
+        if self.users:
+            events = events._replace(user_id=self._user_numbers[events.user_id])
         if self.is_uniform:
             events = events._replace(propensity=1 / events.pool_sizes())
         return self._slots.arrange(events)

@@ -43,7 +43,7 @@ class Chunks:
 
     def __init__(self, log: Recording, events: int, dtype: str, learner: Learner) -> None:
         self.log, self.events, self.dtype, self.shape = log, events, dtype, learner.shape
-        slots, of_user, of_arm, _ = self.shape
+        slots, of_user, of_arm, *_ = self.shape
         window, fitting = window_length(learner), CHUNK_NUMBERS // (of_user + slots * of_arm)
         quick = max(window, CHUNK_WORK // learner.work)
         self.length = min(LONGEST_CHUNK, quick, max(SHORTEST_CHUNK, fitting))
@@ -58,7 +58,7 @@ class Chunks:
             column(self.dtype, self.shape.of_user),
             column(self.dtype, self.shape.slots, self.shape.of_arm),
             column(bool, self.shape.slots),
-            *map(column, ("int32", self.dtype, "float32")),
+            *map(column, ("int32", "int32", self.dtype, "float32")),
             *[jax.ShapeDtypeStruct((), np.int32)] * 2,
         )
 
@@ -87,6 +87,6 @@ class Chunks:
         features = np.where(available[..., None], events.features, 0).astype(self.dtype)
         by_pool = (np.moveaxis(x, 0, -1).take(events.pool, -1) for x in (features, available))
         acceptance = self.log.floor / events.propensity
-        columns = events.user.T, *by_pool, events.shown, events.reward, acceptance
+        columns = events.user.T, *by_pool, events.user_id, events.shown, events.reward, acceptance
         place = np.int32(first), np.int32(len(events.reward))
         return jax.device_put(Chunk._make([*map(filled, columns, self.shapes()), *place]))

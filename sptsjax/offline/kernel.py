@@ -22,9 +22,9 @@ from sptsjax.core.threefry import unrolled_key
 from sptsjax.core.types import Key, PolicyState
 from sptsjax.offline.learners import Learner, Picker, contexts_of
 from sptsjax.policies.choice import Decision, Played
+from sptsjax.policies.contract import check_decision, check_state_is_kept
 from sptsjax.rounds.keys import as_key
 from sptsjax.rounds.observers import Memory, Observers, add_step, blank_memories, read_all
-from sptsjax.rounds.play import check_decision, check_state_is_kept
 from sptsjax.rounds.step import Step
 
 LONGEST_WINDOW = 128
@@ -38,6 +38,7 @@ class Chunk(NamedTuple):
     user: Any  # (user features, events)
     features: Any  # (arms, arm features, events); zero for an arm that is not available
     available: Any  # (arms, events)
+    user_id: Any  # (events,)
     shown: Any  # (events,)
     reward: Any  # (events,)
     acceptance: Any  # (events,): the probability of keeping a match
@@ -77,7 +78,11 @@ def window_length(learner: Learner) -> int:
 def _picks_in_columns(learner: Learner) -> bool:
     """Whether a window's events go on the vector lanes, as a sweep's runs do in the column form."""
     is_small = learner.picks_by_mu or learner.work <= MOST_WORK_IN_COLUMNS
-    return is_small and learner.shape.slots >= FEWEST_ARMS_IN_COLUMNS
+    return (
+        is_small
+        and not learner.policy.needs_users
+        and learner.shape.slots >= FEWEST_ARMS_IN_COLUMNS
+    )
 
 
 def start(learner: Learner, observers: Observers) -> Run:
@@ -87,7 +92,8 @@ def start(learner: Learner, observers: Observers) -> Run:
         offer = jnp.zeros((shape.slots, shape.dim)), jnp.ones(shape.slots, bool)
         whole = learner.whole(state)
         outcome = Decision(one, jnp.zeros(shape.slots)), jnp.zeros(()), whole, whole
-        return Step(one, *offer, *outcome, learner.policy, as_key(jnp.zeros(2, jnp.uint32)))
+        key = as_key(jnp.zeros(2, jnp.uint32))
+        return Step(one, *offer, *outcome, learner.policy, key, one, jnp.bool(True))
 
     memories = blank_memories(observers, some_step)
     shapes = jax.eval_shape(lambda: read_all(observers, memories, some_step()))
@@ -125,8 +131,8 @@ def event_at(chunk: Chunk, at: Array) -> Chunk:
 def _checked(pick: Picker) -> Picker:
     """The same, but -1 where the pick is not an available arm."""
 
-    def checked(user: Array, features: Array, available: Array) -> Array:
-        arm = pick(user, features, available)
+    def checked(user: Array, features: Array, available: Array, user_id: Array) -> Array:
+        arm = pick(user, features, available, user_id)
         is_valid = (available & (arm == jnp.arange(len(available)))).any()
         return jnp.where(is_valid, arm, -1).astype(jnp.int32)
 
@@ -134,14 +140,16 @@ def _checked(pick: Picker) -> Picker:
 
 
 def learn(learner: Learner, observers: Observers, run: Run, policy_key: Key, event: Chunk) -> Run:
-    policy, (user, features, available, shown, reward, _, t, _) = learner.policy, event
+    user, features, available, user_id, shown, reward, _, t, _ = event
+    policy, learner = learner.policy, learner.for_user(user_id)
     key = jax.random.fold_in(policy_key, run.opened)
-    own = policy.act(key, *learner.offer(run.state, user, features), available)
+    own = learner.policy.act(key, *learner.offer(run.state, user, features), available)
     check_decision(policy, own, len(available))
     state = learner.update(run.state, user, features, Played(shown, own.probs), reward)
     check_state_is_kept(policy, run.state, state)
     outcome = Decision(shown, own.probs), reward, learner.whole(state), learner.whole(run.state)
-    step = Step(t, contexts_of(user, features), available, *outcome, policy, policy_key)
+    visit = user_id, jnp.bool(True)
+    step = Step(t, contexts_of(user, features), available, *outcome, policy, policy_key, *visit)
     memories = add_step(observers, run.memories, step)
     return Run(state, t + 1, memories, read_all(observers, memories, step))
 
@@ -165,7 +173,7 @@ def _replay(
         *events, wanted = lax.optimization_barrier(
             [
                 lax.dynamic_slice_in_dim(x, cursor, window, -1, allow_negative_indices=False)
-                for x in (*chunk[:3], target)
+                for x in (*chunk[:4], target)
             ]
         )
         pick, in_columns = _checked(learner.picker(key, state)), _picks_in_columns(learner)

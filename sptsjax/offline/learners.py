@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,17 @@ from sptsjax.core.types import Key, PolicyState
 from sptsjax.logs.recording import ContextShape
 from sptsjax.policies import factor, regression, thompson
 from sptsjax.policies.base import Policy
+from sptsjax.policies.by_arm import is_separable
 from sptsjax.policies.choice import Decision
 from sptsjax.policies.epsilon_greedy import EpsilonGreedy
 from sptsjax.policies.linear_ts import LinearTS
-from sptsjax.policies.linucb import LinUCB
 from sptsjax.policies.regression import State
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
 
-Picker: TypeAlias = Callable[[Array, Array, Array], Array]
+Picker: TypeAlias = Callable[[Array, Array, Array, Array], Array]
 
-# What is known of these classes might not hold for a subclass.
+# What is known of these might not hold for a subclass.
 SAMPLING = SemiparametricTS, LinearTS  # their pick is the best arm under one draw of mu
-SEPARABLE = LinearTS, LinUCB, EpsilonGreedy  # they judge an arm by its mean and its width alone
 FEWEST_TO_SEPARATE = 32  # features; with fewer, one regression is as quick
 
 
@@ -50,23 +49,26 @@ class Learner:
         return type(self.policy) in (*SAMPLING, EpsilonGreedy)
 
     def start(self) -> PolicyState:
-        return self.policy.init(self.shape.dim)
+        return self.policy.init(self.shape.dim, users=self.shape.users)
+
+    def for_user(self, user_id: Array) -> Self:
+        return dataclasses.replace(self, policy=self.policy.for_user(user_id))
 
     def offer(self, state: PolicyState, user: Array, features: Array) -> tuple[PolicyState, Array]:
         """The state and the contexts from which the policy is to choose."""
         return state, contexts_of(user, features)
 
     def picker(self, key: Key, state: PolicyState) -> Picker:
-        """A function from an event's user, features and available arms to the policy's pick."""
+        """A function from an event's user, features, available arms and user's id to the pick."""
         if not self.picks_by_mu:
-            return lambda user, features, available: self.policy.pick(
+            return lambda user, features, available, user_id: self.policy.for_user(user_id).pick(
                 key, *self.offer(state, user, features), available
             )
         scale = self.policy.v if isinstance(self.policy, SAMPLING) else 0.0
         drawn = self.draw_mu(key, state, scale)
         intercept, mu = drawn[: -self.shape.dim], drawn[-self.shape.dim :]
 
-        def pick(user: Array, features: Array, available: Array) -> Array:
+        def pick(user: Array, features: Array, available: Array, user_id: Array) -> Array:
             # Folded with the user, mu scores the arms' own features, and no context is built.
             folded = jnp.append(intercept, user @ mu.reshape(len(user), -1))
             certain = regression.independent(folded, jnp.full_like(folded, jnp.inf))
@@ -103,7 +105,7 @@ class SeparateArms(Learner):
 
     @property
     def work(self) -> int:
-        slots, of_user, of_arm, _ = self.shape
+        slots, of_user, of_arm, *_ = self.shape
         return of_arm * (of_user**2 + slots) + of_user**3 // (2 * slots)  # the last is the inverse
 
     def start(self) -> Blocks:
@@ -151,6 +153,5 @@ class SeparateArms(Learner):
 
 
 def learner_for(policy: Policy, shape: ContextShape) -> Learner:
-    is_separable = type(policy) in SEPARABLE and not getattr(policy, "intercept", False)
     has_blocks = shape.one_feature_each and shape.of_arm > 1 and shape.dim >= FEWEST_TO_SEPARATE
-    return (SeparateArms if is_separable and has_blocks else Learner)(policy, shape)
+    return (SeparateArms if is_separable(policy) and has_blocks else Learner)(policy, shape)

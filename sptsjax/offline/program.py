@@ -107,7 +107,7 @@ class ReplayProgram:
         def match(run: Run, settings: Leaves, words: Array, chunk: Chunk) -> tuple[Run, Array]:
             (learner, observers), key = self._build(settings), as_key(words)
             event = kernel.event_at(chunk, chunk.count)
-            picked = learner.picker(key, run.state)(*event[:3])
+            picked = learner.picker(key, run.state)(*event[:4])
             return kernel.learn(learner, observers, run, key, event), picked
 
         rest = self.signature.leaves, np.zeros(2, np.uint32), self.chunks.shapes()

@@ -1,5 +1,7 @@
 """A log as a sweep's source: what it requires of a sweep, and what it adds to the statistics."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from sptsjax.core import checks
@@ -35,7 +37,7 @@ class Replay(Source):
             raise InputError("a DataFrame must be given as a log: sptsjax.Log(frame, ...)")
         return isinstance(world, Log)
 
-    def variables(self, dtype: str) -> dict[str, Variable]:
+    def variables(self, dtype: str, worlds: Sequence[Log]) -> dict[str, Variable]:
         curves = dict.fromkeys(["reward", "matched", "reward_sd"], Variable("float64"))
         return curves | {"failed_at": FAILED_AT}
 

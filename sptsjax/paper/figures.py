@@ -35,16 +35,17 @@ CASES = {
 
 
 def write_figures(tuning: Tuning, published: pd.DataFrame, folder: Path) -> None:
+    save(folder, "regret", partial(regret, tuning))
+    save(folder, "tuning", partial(tuning_curves, tuning))
+    save(folder, "published", partial(beside_published, published))
+
+
+def save(folder: Path, name: str, draw: Callable[[], Figure]) -> None:
     with matplotlib.style.context(["default", PRINT]):
-        figures = {
-            "regret": regret(tuning),
-            "tuning": tuning_curves(tuning),
-            "published": beside_published(published),
-        }
-        for name, figure in figures.items():
-            for ending in ("png", "pdf"):
-                figure.savefig(content := io.BytesIO(), format=ending)
-                write_atomically(folder / f"{name}.{ending}", content.getvalue())
+        figure = draw()
+        for ending in ("png", "pdf"):
+            figure.savefig(content := io.BytesIO(), format=ending)
+            write_atomically(folder / f"{name}.{ending}", content.getvalue())
 
 
 def regret(tuning: Tuning) -> Figure:

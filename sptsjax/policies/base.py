@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from sptsjax.core import checks, lapack
 from sptsjax.core.captured import watching_jit
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
+from sptsjax.core.graphs import Neighbours, as_neighbours
 from sptsjax.core.meshes import on_any_mesh
 from sptsjax.core.types import Key, PolicyState, PyTree
 from sptsjax.policies import regression
@@ -51,6 +52,9 @@ class Policy(Component):
         >>> int(policy.act(jax.random.key(0), policy.init(2), np.eye(2)).arm)
         1
     """
+
+    needs_users: ClassVar[bool] = False
+    delegates: ClassVar[bool] = False  # to another policy, which checks widths and skips arm -1
 
     _: KW_ONLY
     ridge: float = 1.0
@@ -170,11 +174,33 @@ class Policy(Component):
         """
         return regression.solve(state) if isinstance(state, regression.State) else None
 
-    def init(self, dim: int) -> PolicyState:
+    def start_among(self, dim: int, users: int | None, graph: Neighbours | None) -> PolicyState:
+        return self.start(dim)
+
+    def for_user(self, user: ArrayLike) -> "Policy":
+        """The policy as one user meets it, to call `act`, `update` or `estimate` on.
+
+        Only `PerUser`, `Pooled` and `SemiGraphTS` tell users apart. Any other policy is shared, and
+        returns itself.
+
+        Args:
+            user: (), counted from 0. It may be traced.
+
+        Example:
+            >>> policy = sx.PerUser(sx.SemiparametricTS())
+            >>> state = policy.init(2, users=30)
+            >>> print(policy.for_user(7).act(jax.random.key(0), state, np.eye(2)).probs)
+            [0.5 0.5]
+        """
+        return self
+
+    def init(self, dim: int, *, users: int | None = None, graph: Any = None) -> PolicyState:
         """The state before the first round.
 
         Args:
             dim: the length of a context.
+            users: how many there are, for a policy that tells them apart.
+            graph: which of them are neighbours, as for `Users`.
 
         Returns:
             A pytree of ordinary arrays. For the built-in policies that learn, it is a `State`.
@@ -184,7 +210,10 @@ class Policy(Component):
             >>> state.B.tolist(), state.y.tolist()
             ([[3.0, 0.0], [0.0, 3.0]], [0.0, 0.0])
         """
-        state = self.start(checks.integer("dim", dim, 1, checks.MAX_DIM))
+        if users is not None:
+            users = checks.integer("users", users, 1, checks.MAX_USERS)
+            graph = None if graph is None else as_neighbours(graph, users)
+        state = self.start_among(checks.integer("dim", dim, 1, checks.MAX_DIM), users, graph)
         for leaf in jax.tree.leaves(state):
             if not valid_jaxtype(leaf):
                 name = type(self).__name__
@@ -286,6 +315,8 @@ def _as_rows(contexts: ArrayLike) -> Any:
 
 def _check_width(policy: Policy, state: PolicyState, contexts: Array) -> None:
     """The state must be one that `init` makes for contexts of this length."""
+    if policy.delegates:
+        return
 
     def estimate_for(dim: int) -> Any:
         return jax.eval_shape(lambda: policy.estimate(policy.start(dim)))
@@ -337,7 +368,7 @@ def _learn(
     """Where no arm could be chosen, nothing is learned."""
     _check_width(policy, state, contexts)
     learned = policy.learn(state, contexts.astype(float), decision, reward)
-    if jax.tree.map(jnp.shape, learned) != jax.tree.map(jnp.shape, state):
+    if policy.delegates or jax.tree.map(jnp.shape, learned) != jax.tree.map(jnp.shape, state):
         return learned
 
     def unless_no_arm(new: Array, old: Array) -> Array:

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from sptsjax.core import meshes
 from sptsjax.core.numerics import compensated_add
-from sptsjax.core.operations import either
+from sptsjax.core.operations import either, weighted_sums
 from sptsjax.core.triangles import (
     above,
     cholesky,
@@ -140,6 +140,24 @@ def add(factor: Factor, dB: Array, dy: Array) -> Factor:
     surprise = dy - dD * theta - jnp.where(below, G * (root**2 * theta), 0).sum(1)
     dtheta = solve_unit(G.T, surprise[None])[0] * (root**-1) ** 2
     return _plus(factor, times_upper(G.T, U), dD, dtheta)
+
+
+def mixture(first: Factor, second: Factor, share: Array) -> Factor:
+    """This share of the first's B and y, and the rest of the second's. No B is ever rounded."""
+    p, weights = coordinates(first, unit_upper(second.U)), (1 - share) * second.D
+    scaled = exact(first.U.T, share * first.D, first.theta)
+    return add(scaled, *weighted_sums(p, weights, weights * second.theta))
+
+
+def residual(factor: Factor, mu: Array) -> Array:
+    """y - B mu."""
+    return (factor.D * (factor.theta - as_theta(factor, mu))) @ unit_upper(factor.U)
+
+
+def inverse(factor: Factor) -> Array:
+    """B^-1."""
+    _, white = whiten(factor, coordinates(factor, jnp.eye(len(factor.D))))
+    return white @ white.T
 
 
 def allow_for_rounding(factor: Factor, squares: Array) -> Factor:

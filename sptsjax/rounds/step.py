@@ -16,7 +16,7 @@ from sptsjax.policies.choice import Decision
 class Truth(NamedTuple):
     """What only a simulation knows of a round."""
 
-    mu: Array
+    mu: Array | None
     means: Array
     nu: Array
 
@@ -35,6 +35,8 @@ class Step:
 
     Attributes:
         t: (), the round, counted from 1.
+        user: (), whom the round served. It is 0 where there are no users.
+        present: () of bool. If false, the user could not be treated, and nothing was learned.
         contexts: (arms, dim), and zero for an arm that is not on offer.
         available: (arms,) of bool, the arms on offer.
         decision: the `arm` that was played, and `probs` (arms,), the probability of each.
@@ -42,8 +44,8 @@ class Step:
         state: the policy's state after it has learned from this round.
         previous_state: the state from which it chose.
         policy: the policy, at this run's values of its swept fields.
-        mu: (dim,), the true coefficients.
-        means: (arms,), b_i.mu for each arm, and -inf for one that is not on offer.
+        mu: (dim,), the true coefficients, which are this user's.
+        means: (arms,), b_i.mu or else the true mean of each arm, and -inf if it is not on offer.
         nu: (), the confounder, so that reward = nu + means[arm] + noise.
         loss: (), this round's regret, max(means) - means[arm].
         key: a random key for the observers' own draws, which leave the run as it is.
@@ -66,11 +68,15 @@ class Step:
     previous_state: PolicyState
     policy: Policy
     _policy_stream: Key
+    user: Array
+    present: Array
     _truth: Truth | None = None
 
     @property
     def mu(self) -> Array:
-        return self._known("mu").mu
+        if (mu := self._known("mu").mu) is None:
+            raise NotLogged("step.mu does not exist, as the environment has none. Use step.means")
+        return mu
 
     @property
     def means(self) -> Array:

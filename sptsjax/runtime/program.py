@@ -17,6 +17,7 @@ from sptsjax.compiler.fusion import CPU_OPTIONS, Options, check_options
 from sptsjax.compiler.kernels import Block
 from sptsjax.compiler.launches import Arrays
 from sptsjax.compiler.recurrence import Carry
+from sptsjax.compiler.stacks import footprint
 from sptsjax.core.trees import shapes_of
 from sptsjax.core.types import Leaves, PyTree
 from sptsjax.rounds.keys import as_key, seed_words
@@ -25,6 +26,9 @@ from sptsjax.runtime import cache
 STOPS_PER_CALL, STEPS_PER_CALL = 64, 512  # the second is for a stop at every step
 RECORDED_PER_CALL = 2**22  # numbers, where fewer stops can keep them to this
 ACCELERATOR_RECORDED_PER_CALL = 2**26
+LARGEST_COPIED = (
+    50_000  # bytes of a lane; more than any state that a trial of the kernel uses twice
+)
 
 EVERYWHERE = PartitionSpec()
 VALUES, RUNS = PartitionSpec("values"), PartitionSpec("runs")
@@ -57,9 +61,19 @@ class Program:
         numbers = block.values * block.runs * sum(x.size for x in self.records.values())
         stops = STEPS_PER_CALL if self.recurrence.stops_at_every_step else STOPS_PER_CALL
         self.stops_per_call = max(1, min(stops, most // numbers))
+        # Copying a large state in each call could take longer than the call's steps.
+        self.uses_up_state = footprint(self.recurrence).held > LARGEST_COPIED
         lanes = self.recurrence.swept, self.recurrence.kept_leaves, block, devices.shape
         self.identity = code, form.name, lanes, self.stops_per_call
         self._settings = [VALUES if swept else EVERYWHERE for swept in self.recurrence.swept]
+
+    @functools.cached_property
+    def state(self) -> list[jax.ShapeDtypeStruct]:
+        """Its shapes."""
+        blank = jax.tree.map(
+            lambda x: np.zeros((self.values, *x.shape), x.dtype), self.recurrence.carry
+        )
+        return shapes_of(self._for_every_run(np, self._for_one_run(blank)))
 
     def compile(self) -> None:
         """Compile, or find in the cache."""
@@ -102,7 +116,8 @@ class Program:
         return Batch(settings, words, self.place(self.form.pack(carry, self.block)))
 
     def place(self, state: Leaves) -> Arrays:
-        return jax.device_put(state, self._sharding(LANES))
+        # A state that is to be used up must not share its memory with the host's arrays.
+        return jax.device_put(state, self._sharding(LANES), may_alias=not self.uses_up_state)
 
     def keys(self, seed: int, first_run: int) -> Array:
         return self._run_keys(seed_words(seed), np.uint32(first_run))
@@ -121,17 +136,17 @@ class Program:
             advance = jax.shard_map(
                 advance, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
             )
-        blank = jax.tree.map(
-            lambda x: np.zeros((self.values, *x.shape), x.dtype), self.recurrence.carry
-        )
         arguments = (
             self.settings_shapes(),
             np.zeros((self.runs, 2), np.uint32),
-            shapes_of(self._for_every_run(np, self._for_one_run(blank))),
+            self.state,
             np.zeros(self.stops_per_call + 1, np.int32),
             np.int32(0),
         )
-        return self.lowered(advance, inputs, outputs, *arguments, platforms=platforms)
+        donate = (2,) * self.uses_up_state
+        return self.lowered(
+            advance, inputs, outputs, *arguments, platforms=platforms, donate=donate
+        )
 
     def lowered(
         self,

@@ -85,6 +85,7 @@ class Source:
     name: str  # by which a store knows it
     metric: Metric  # the default one
     unit = "round"  # what t counts
+    own_names: tuple[str, ...] = ()  # of variables that only some worlds have
     # Each configuration may have one more task, which informs the statistics and is no run of the
     # user's. These negative run numbers name it, and say how many runs it costs.
     side_runs = range(0)
@@ -93,7 +94,7 @@ class Source:
     def plays(self, world: World) -> bool:
         raise NotImplementedError
 
-    def variables(self, dtype: str) -> dict[str, Variable]:
+    def variables(self, dtype: str, worlds: Sequence[World]) -> dict[str, Variable]:
         """What every run records, apart from the observers. One of them is `failed_at`."""
         raise NotImplementedError
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from sptsjax.compiler.forms import COLUMN_RUNS, ColumnForm, Form, ScalarForm
 from sptsjax.compiler.kernels import Block
+from sptsjax.compiler.stacks import MOST_HELD, footprint
 from sptsjax.core.types import Device
 from sptsjax.runtime.tasks import even_size
 
@@ -37,11 +38,15 @@ def arrange(devices: Sequence[Device], values: int, runs: int) -> np.ndarray:
 
 def cpu_block(form: Form, lane_bytes: int, values: int, runs: int, workers: int) -> Block:
     """The largest block that suits a core and leaves work for every worker."""
+    held, touched, _ = footprint(form.recurrence)
+    if touched < held:  # the rest of a stack does not crowd the cache
+        lane_bytes = 16 * touched
     if isinstance(form, ColumnForm):
         fitting, shares = COLUMN_BYTES // (COLUMN_RUNS * lane_bytes), -(-runs // COLUMN_RUNS)
+        fitting = min(fitting, MOST_HELD // (COLUMN_RUNS * held))
         width = even_size(values, max(1, min(fitting, values * shares // workers)))
         return Block(width, COLUMN_RUNS)
-    lanes, vector = min(CPU_LANES, CPU_ARRAY_BYTES // lane_bytes), 1
+    lanes, vector = min(CPU_LANES, CPU_ARRAY_BYTES // lane_bytes, MOST_HELD // held), 1
     if isinstance(form, ScalarForm):
         # Where the state outgrows the first cache, a power of two would crowd a few sets.
         crowded = len(form.step.nodes) > LARGE_ROUND and runs >= 6 * VECTOR

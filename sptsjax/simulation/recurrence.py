@@ -7,10 +7,10 @@ from jax import Array
 
 from sptsjax.compiler.recurrence import Records, Recurrence
 from sptsjax.core.types import KeyWords, Leaves, PolicyState, PyTree
+from sptsjax.rounds.assessment import assess
 from sptsjax.rounds.observers import Memory, add_step, blank_memories, read_all
 from sptsjax.rounds.play import (
     Run,
-    assess,
     draw_constants,
     draw_round,
     play_round,
@@ -62,7 +62,7 @@ class SimulatedRun(Recurrence):
 
     def record(self, settings: Leaves, key: KeyWords, carry: Carry, t: Array) -> Records:
         policy, env, observers = configuration = self.signature.build(settings)
-        error, failed_at = assess(policy, draw_constants(env, key).mu, carry.run, t)
+        error, failed_at = assess(policy, env, draw_constants(env, key), carry.run, t)
         records = {"regret": carry.run.regret, "error": error, "failed_at": failed_at}
         if observers:
             step = _latest_step(configuration, key, carry, t)
@@ -75,13 +75,13 @@ class SimulatedRun(Recurrence):
 
 def first_carry(configuration: Configuration) -> Carry:
     policy, env, observers = configuration
-    arms, dim = env.shape
-    run = start_run(policy.init(dim))
+    run = start_run(policy, env)
     if not observers:
         return Carry(run, {})
-    carry = Carry(run, {}, jnp.zeros(arms), run.state)
+    carry = Carry(run, {}, jnp.zeros(env.shape[0]), run.state)
     memories = blank_memories(
-        observers, lambda: _latest_step(configuration, jnp.zeros(2, jnp.uint32), carry, run.arm)
+        observers,
+        lambda: _latest_step(configuration, jnp.zeros(2, jnp.uint32), carry, run.failed_at),
     )
     return carry._replace(memories=memories)
 
@@ -89,6 +89,6 @@ def first_carry(configuration: Configuration) -> Carry:
 def _latest_step(configuration: Configuration, key: KeyWords, carry: Carry, t: Array) -> Step:
     policy, env, _ = configuration
     constants = draw_constants(env, key)
-    arms = draw_round(env, constants, t).arms
+    draws = draw_round(env, constants, t)
     assert carry.probs is not None
-    return step_of(policy, constants, arms, carry.run, carry.probs, carry.previous_state, t)
+    return step_of(policy, env, constants, draws, carry.run, carry.probs, carry.previous_state, t)

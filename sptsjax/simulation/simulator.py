@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from sptsjax.compiler.choice import choose_forms, wanted_form
 from sptsjax.compiler.forms import COLUMN_RUNS, Form
 from sptsjax.compiler.launches import Arrays
+from sptsjax.compiler.stacks import MOST_HELD, footprint
 from sptsjax.core.description import describe
 from sptsjax.core.errors import InputError
 from sptsjax.core.trees import bytes_of
@@ -47,12 +48,14 @@ BYTES_PER_TASK = 8 * 10**6  # of results, unless one block has more
 class Simulation(Source):
     name = "simulation"
     metric = Metric("regret", "cumulative regret", lower_is_better=True)
+    own_names = ("error",)
 
     def plays(self, world: object) -> bool:
         return isinstance(world, Environment)
 
-    def variables(self, dtype: str) -> dict[str, Variable]:
-        return {"regret": Variable(dtype), "error": Variable(dtype), "failed_at": FAILED_AT}
+    def variables(self, dtype: str, worlds: Sequence[Environment]) -> dict[str, Variable]:
+        curves = ["regret", "error"] if any(x.is_linear for x in worlds) else ["regret"]
+        return dict.fromkeys(curves, Variable(dtype)) | {"failed_at": FAILED_AT}
 
     def horizon(self, world: Environment, asked: int | None) -> int:
         if asked is None:
@@ -109,9 +112,16 @@ class Simulator:
     def working_bytes(self, runs: int) -> int:
         if self.platform == "cpu":
             block = max(blocks.CPU_LANES * 2**14, *self._lane_bytes.values())
+            block += max(self._stack_bytes(group, runs) for group in self._groups)
             return self.workers * (len(self.devices) * block + 8 * BYTES_PER_TASK)
         copied = max(self._copied(group, runs) for group in self._groups)
         return DRIVER_BYTES + self.workers * len(self.devices) * copied
+
+    def _stack_bytes(self, group: _Group, runs: int) -> int:
+        """Of a block's state with its stacks, and of a checkpoint of it."""
+        held, touched, _ = footprint(group.recurrence)
+        lanes = len(group.keys) * max(runs, COLUMN_RUNS)
+        return 2 * min(lanes * (held - touched), MOST_HELD)
 
     def _copied(self, group: _Group, runs: int) -> int:
         """The host's bytes for one device's block: its results as they arrive, in the task's table
@@ -173,8 +183,10 @@ class Simulator:
 
         def leg(runs: range) -> BlockOfRuns:
             here = slice(runs.start - task.runs.start, runs.stop - task.runs.start)
-            batch = Batch(settings, program.keys(self.options.seed, runs.start), state)
             part = {name: x[:, here] for name, x in table.items()}
+            start = self._start_afresh if program.uses_up_state else self._start
+            settings, state = start(group, program, task.configurations)
+            batch = Batch(settings, program.keys(self.options.seed, runs.start), state)
             with group.compiling:
                 return BlockOfRuns(program, self.options, batch, part, self._turn)
 
@@ -184,9 +196,8 @@ class Simulator:
                 conditions = Conditions(stacked, self.options.dtype, self._turn)
                 program = first_that_works(group.programs, conditions)
                 group.programs = [program]
-            settings, state = self._start(group, program, task.configurations)
             legs = map(leg, pieces(task.runs, program.runs))
-            arrangement = f"{program.form.name} {program.block} {[x.shape for x in state]}"
+            arrangement = f"{program.form.name} {program.block} {[x.shape for x in program.state]}"
             yield Job(program.form.name, arrangement, table, legs, lambda: table)
 
     def _stacked(self, group: _Group, keys: tuple[str, ...]) -> Leaves:

@@ -16,12 +16,12 @@ from sptsjax.core.trees import leaves_by_path, types_of
 from sptsjax.core.types import Key, KeyWords, PolicyState, PyTree
 from sptsjax.environments.environment import Environment
 from sptsjax.policies.base import Policy
+from sptsjax.rounds.assessment import assess
 from sptsjax.rounds.observers import Memory, Observe, add_step, as_observers, read_all
 from sptsjax.rounds.play import (
     RoundDraws,
     Run,
     RunConstants,
-    assess,
     check_pair,
     draw_constants,
     draw_round,
@@ -147,11 +147,12 @@ def _play(words: KeyWords, configuration: Configuration, state: PolicyState, hor
         constants: RunConstants, carry: _Carry, now: tuple[RoundDraws, Array]
     ) -> tuple[_Carry, PyTree]:
         draws, t = now
-        run, step = play_round(policy, env, constants, draws, carry[0], t)
+        run, step = play_round(policy, env, constants, draws, carry[0], t, state is None)
         memories = add_step(observers, carry[1], step)
         curves = run.regret, read_all(observers, memories, step)
         _check_size(curves[1], horizon)
-        return (run, memories), (_unless_failed(run.failed_at, curves), run.arm, run.reward)
+        _, arm, reward, _ = run.latest
+        return (run, memories), (_unless_failed(run.failed_at, curves), arm, reward)
 
     def play_one(words: KeyWords, carry: _Carry, t: Array) -> tuple[_Carry, PyTree]:
         constants = draw_constants(env, words)
@@ -179,8 +180,8 @@ def _play(words: KeyWords, configuration: Configuration, state: PolicyState, hor
     last, (curves, arm, reward) = scan_rounds(play_all, play_one, start, words, (run, memories))
     run = last[0]
 
-    mu = draw_constants(env, words).mu
-    _, failed_at = assess(policy, mu, run, jnp.int32(horizon))  # the last state, too
+    constants = draw_constants(env, words)
+    _, failed_at = assess(policy, env, constants, run, jnp.int32(horizon))  # the last state, too
     regret, observed = jax.tree.map(
         lambda x: x.at[-1].set(_unless_failed(failed_at, x[-1])), curves
     )

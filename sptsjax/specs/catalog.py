@@ -3,21 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-from sptsjax.environments import confounders, contexts, mu, noise
+from sptsjax.environments import confounders, contexts, means, mu, noise
+from sptsjax.environments.classification import Classification
 from sptsjax.environments.environment import Environment
-from sptsjax.environments.presets import kim_paik
+from sptsjax.environments.presets import choi_kim, kim_paik
 from sptsjax.policies.action_centered_ts import ActionCenteredTS
 from sptsjax.policies.bose import BOSE
 from sptsjax.policies.epsilon_greedy import EpsilonGreedy
 from sptsjax.policies.hedged_ts import HedgedTS
 from sptsjax.policies.linear_ts import LinearTS
 from sptsjax.policies.linucb import LinUCB
+from sptsjax.policies.semigraph_ts import SemiGraphTS
 from sptsjax.policies.semiparametric_ts import SemiparametricTS
 from sptsjax.policies.uniform import Uniform
 
 Catalog = dict[str, Callable[..., Any]]
 
-POLICIES: Catalog = {
+POLICIES: Catalog = {  # those that need no users
     "semiparametric-ts": SemiparametricTS,
     "linear-ts": LinearTS,
     "linucb": LinUCB,
@@ -27,8 +29,14 @@ POLICIES: Catalog = {
     "uniform": Uniform,
     "hedged-ts": HedgedTS,
 }
+ALL_POLICIES: Catalog = POLICIES | {"semigraph-ts": SemiGraphTS}
 
-ENVIRONMENTS: Catalog = {"kim-paik": kim_paik, "custom": Environment}
+ENVIRONMENTS: Catalog = {
+    "kim-paik": kim_paik,
+    "choi-kim": choi_kim,
+    "classification": Classification,
+    "custom": Environment,
+}
 
 CONTEXTS: Catalog = {
     "ball": contexts.Ball,
@@ -52,6 +60,8 @@ CONFOUNDERS: Catalog = {
     "minus-best": confounders.MinusBest,
     "reactive": confounders.Reactive,
 }
+
+MEANS: Catalog = {"logistic": means.Logistic, "drifting": means.Drifting}
 
 NOISES: Catalog = {
     "gaussian": noise.GaussianNoise,

@@ -44,7 +44,7 @@ def read_spec(path: PathLike) -> Spec:
         if "observe" in document:
             options["observe"] = read_observers(document["observe"], folder)
         policies = {
-            name: read_grid(table, catalog.POLICIES, f"policies.{name}", folder, inputs)
+            name: read_grid(table, catalog.ALL_POLICIES, f"policies.{name}", folder, inputs)
             for name, table in document["policies"].items()
         }
         source, tuning = _source(document, folder, inputs), _tuning(document, folder, inputs)

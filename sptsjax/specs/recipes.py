@@ -12,12 +12,15 @@ from sptsjax.core import checks
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
 from sptsjax.core.types import Label
+from sptsjax.environments.classification import Classification
 from sptsjax.environments.environment import Environment
+from sptsjax.environments.users import Users
 from sptsjax.policies.base import Policy
 from sptsjax.specs import catalog
 from sptsjax.specs.imports import import_named
 from sptsjax.specs.signatures import PART_ARGUMENTS, check_methods, check_part
 from sptsjax.specs.values import array_path, read_array, spaced
+from sptsjax.specs.wrapping import WRAPPING, wrapped
 from sptsjax.sweeps.grids import Grid, Labels, axis, check_size
 
 PARTS: dict[str, Mapping[str, Any]] = {
@@ -25,6 +28,7 @@ PARTS: dict[str, Mapping[str, Any]] = {
     "mu": catalog.MU,
     "confounder": catalog.CONFOUNDERS,
     "noise": catalog.NOISES,
+    "means": catalog.MEANS,
 }
 SETTINGS = ("runs", "horizon", "records", "seed", "dtype", "keep_states", "metric", "maximize")
 HOLDS_AN_ARRAY = re.compile("any|array|list|tuple|sequence", re.IGNORECASE)
@@ -54,7 +58,7 @@ def read_grid(
     def build(**labels: Label) -> Any:
         with located(f"[{where}]"):
             made = recipe(labels)
-            if types is catalog.POLICIES and not isinstance(made, Policy):
+            if types is catalog.ALL_POLICIES and not isinstance(made, Policy):
                 raise InputError(
                     f"a policy must be an instance of sptsjax.Policy, and {table['type']} "
                     f"gives {type(made).__name__}"
@@ -92,16 +96,24 @@ class _Reader:
         takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
         named = {k: p for k, p in parameters.items() if "VAR" not in p.kind.name}
         needed = [key for key, p in named.items() if p.default is p.empty]
+        if types is catalog.ALL_POLICIES and (keys := (given.keys() - named.keys()) & {*WRAPPING}):
+            return self._wrapped(table, keys, prefix)
         is_users_part = prefix and name not in types and not inspect.isclass(make)
-        if isinstance(make, Component) or (is_users_part and len(needed) == 2 and not given):
+        arity = len(PART_ARGUMENTS.get(prefix.rstrip("."), ("key", "t")))
+        if isinstance(make, Component) or (is_users_part and len(needed) == arity and not given):
             checks.known_keys(name, given, ())  # it is the thing itself, not what builds it
             return lambda labels: make
 
-        extra = [key for key in PARTS if types is catalog.ENVIRONMENTS and key not in named]
+        extra: list[str] = []
+        if types is catalog.ENVIRONMENTS and not inspect.isclass(make):
+            extra = [key for key in (*PARTS, "users") if key not in named]
+            extra += ["users"] * isinstance(given.get("users"), dict)
         if astray := [key for key in given if key in SETTINGS and key not in named]:
             raise InputError(f"{astray[0]} is the whole sweep's; move it above the first [table]")
         if not takes_any:
-            checks.known_keys(name, given, [*named, *extra])
+            checks.known_keys(
+                name, given, [*named, *extra, *WRAPPING * (types is catalog.ALL_POLICIES)]
+            )
         if absent := [prefix + key for key in needed if key not in given]:
             passed = PART_ARGUMENTS.get(prefix.rstrip(".")) if is_users_part and not given else None
             otherwise = f", or must take the arguments ({', '.join(passed)})" if passed else ""
@@ -114,6 +126,10 @@ class _Reader:
                 changes |= self._changes(key, value)
             elif key in PARTS and types is catalog.ENVIRONMENTS and kind not in ("str", "float"):
                 arguments[key] = self._part(key, value)
+            elif key == "users" and types is catalog.ENVIRONMENTS:
+                arguments[key] = self._users(value)
+            elif key == "features" and make is Classification and type(given["labels"]) is str:
+                arguments[key] = self._file(value)
             else:
                 arguments[key] = self._field(prefix + key, value, kind)
 
@@ -151,10 +167,28 @@ class _Reader:
 
     def _changes(self, key: str, value: object) -> dict[str, Recipe]:
         """A preset's part is replaced whole, or, by a table with no type, field by field."""
-        if isinstance(value, dict) and not value.keys() & {"type", "file"}:
+        if isinstance(value, dict) and not value.keys() & {"type", "file", "count"}:
             dotted = {f"{key}.{field}": x for field, x in value.items()}
-            return {name: self._field(name, x, "") for name, x in dotted.items()}
-        return {key: self._part(key, value)}
+            return {name: self._field(name, x, _kind_of(name)) for name, x in dotted.items()}
+        return {key: self._users(value) if key == "users" else self._part(key, value)}
+
+    def _wrapped(self, table: dict[str, Any], keys: set[str], prefix: str) -> Recipe:
+        bare = {key: x for key, x in table.items() if key not in keys}
+        policy = self.component(bare, catalog.ALL_POLICIES, prefix)
+        options = {
+            key: self._field(prefix + key, table[key], "int") for key in table if key in keys
+        }
+        return lambda labels: wrapped(policy(labels), **{k: x(labels) for k, x in options.items()})
+
+    def _users(self, value: object) -> Recipe:
+        if isinstance(value, dict) and not value.keys() & {"log", "linear"}:
+            return self.component({"type": "users", **value}, {"users": Users}, "users.")
+        return self._field("users", value, "int")
+
+    def _file(self, value: object) -> Recipe:
+        path = array_path(value if isinstance(value, dict) else {"file": value}, self.folder)
+        self.inputs.append(path)
+        return lambda labels: path
 
     def _part(self, key: str, value: object) -> Recipe:
         """A part is a table, a type's name, a list of names to sweep, or for mu its numbers."""
@@ -179,7 +213,7 @@ class _Reader:
 
     def _field(self, name: str, value: Any, kind: str) -> Recipe:
         if isinstance(value, dict) and "type" in value:  # a user's component may hold another
-            types = PARTS.get(name.rpartition(".")[2], catalog.POLICIES)
+            types = PARTS.get(name.rpartition(".")[2], catalog.ALL_POLICIES)
             return self.component(value, types, f"{name}.")
         if isinstance(value, dict):
             with located(name):
@@ -197,6 +231,11 @@ class _Reader:
             value = [checks.real(name, x) if type(x) is int else x for x in value]
         self.axes[name] = axis(name, value)
         return lambda labels: labels[name]
+
+
+def _kind_of(dotted: str) -> str:
+    """Of a preset's part, whose class is not known yet. These fields hold one array."""
+    return "Any" if dotted in ("users.graph", "mu.mean", "means.change") else ""
 
 
 def _annotation(parameter: inspect.Parameter | None) -> str:

@@ -13,6 +13,7 @@ PART_ARGUMENTS = {
     "mu": ("key", "dim"),
     "confounder": ("key", "situation"),
     "noise": ("key", "mean"),
+    "means": ("contexts", "mu", "user", "t"),
 }
 
 

@@ -79,7 +79,8 @@ def make_plan(
     resources.check_before_building(count, len(numbers), int(stops[-1]), len(stops))
 
     configurations, descriptions, entries = _expand(grids, worlds, observers, source)
-    _check_names(observers, entries, {"policy", "run", "t", *source.variables(dtype)})
+    variables = source.variables(dtype, [x.world for x in configurations.values()])
+    _check_names(observers, entries, {"policy", "run", "t", *variables, *source.own_names})
     runner = source.runner(configurations, RunOptions(stops, int(seed), dtype, bool(keep_states)))
     states = _add_outputs(descriptions, runner, keep_states)
     settings = {"seed": int(seed), "horizon": int(stops[-1]), "records": len(stops), "dtype": dtype}
@@ -89,7 +90,7 @@ def make_plan(
         runs=numbers,
         stops=stops.tolist(),
         metric=_metric(source.metric, metric, maximize),
-        variables=source.variables(dtype) | dict.fromkeys(observers, Variable(dtype)),
+        variables=variables | dict.fromkeys(observers, Variable(dtype)),
         observers={name: describe(observer) for name, observer in observers.items()},
         states=states,
         environment_fields=next(iter(entries.values())).fields[: len(worlds.axes)],

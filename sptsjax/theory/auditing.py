@@ -68,8 +68,13 @@ def audit(
     checks.number("shrink", checks.real("shrink", shrink), 0, strict=True)
     if dims is not None:
         dims = [checks.integer("each of dims", d, 1, checks.MAX_DIM) for d in _listed(dims)]
-    if not isinstance(next(iter(as_grid(env)))[1], Environment):
+    if not isinstance(first := next(iter(as_grid(env)))[1], Environment):
         raise InputError("the audit needs a simulated environment, where mu is known")
+    if first.users is not None or not first.is_linear:
+        raise InputError(
+            "the theorems are about one user whose mean rewards are b_i.mu; audit an environment "
+            "that has a mu, and neither users nor means"
+        )
     plan = make_plan(policies, env, runs=runs, horizon=horizon, seed=seed, records=1, dtype=dtype)
     numbers, dtype = plan.schema.runs, str(plan.schema.settings["dtype"])
     labelled, skipped = _select(plan)

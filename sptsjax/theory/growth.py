@@ -56,7 +56,7 @@ def resized(env: Environment, dims: Sequence[int] | None) -> dict[int, Environme
             raise InputError("dims cannot change the length of these contexts; leave it out")
         return {}
     if dims is None:
-        step = contexts.arms - 1 if isinstance(contexts, Blocks) else 1
+        step = contexts.arms - contexts.control if isinstance(contexts, Blocks) else 1
         dims = [step * math.ceil(contexts.dim * factor / step) for factor in (0.5, 1, 2)]
     mu = env.mu if callable(env.mu) else SphereMu(float(np.linalg.norm(env.mu)))
     return {d: env.replace(contexts=contexts.replace(dim=d), mu=mu) for d in sorted(set(dims))}

@@ -1,0 +1,17 @@
+"""Labels in an array, such as classes or users, as numbers from 0."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sptsjax.core.errors import InputError
+
+
+def numbered(name: str, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in sorted order, and each entry's place among them."""
+    try:
+        distinct, codes = np.unique(np.asarray(labels), return_inverse=True)
+    except TypeError:
+        raise InputError(f"{name} must be all numbers or all names, with none missing") from None
+    if strays := [x for x in distinct.tolist() if isinstance(x, float) and not x.is_integer()]:
+        raise InputError(f"{name} must be whole numbers or names, not {strays[-1]}")
+    return distinct, codes.astype(np.int32)
