@@ -69,7 +69,11 @@ def _suits_columns(recurrence: Recurrence, runs: int) -> bool:
     fits = bytes_of(recurrence.carry) <= MOST_BYTES_IN_COLUMNS
     if touched < held:  # its rows come from memory anyway, so only each matrix must be small
         fits = 4 * widest <= MOST_BYTES_IN_COLUMNS and COLUMN_RUNS * held <= MOST_HELD
-    return runs >= FEWEST_IN_COLUMNS and fits and _largest_product(recurrence.traced.jaxpr) <= LARGEST_PRODUCT_IN_COLUMNS
+    return (
+        runs >= FEWEST_IN_COLUMNS
+        and fits
+        and _largest_product(recurrence.traced.jaxpr) <= LARGEST_PRODUCT_IN_COLUMNS
+    )
 
 
 def _largest_product(traced: ClosedJaxpr) -> int:

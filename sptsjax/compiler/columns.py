@@ -7,10 +7,12 @@ has length 1 on that axis. An operation with no rule goes through `vmap`, and co
 
 import contextvars
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 from jax.interpreters import partial_eval
@@ -25,6 +27,7 @@ from sptsjax.core.operations import COLUMNS, SCALARS
 from sptsjax.core.types import PyTree
 
 Columns: TypeAlias = list[Column]
+Done: TypeAlias = dict[object, Any]  # results, by the operation and its operands
 
 # The lanes that take the branch being built. In any other, a loop might never end.
 _reached = contextvars.ContextVar[Array | bool]("reached", default=True)
@@ -55,33 +58,45 @@ def call(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     return jax.tree.unflatten(jax.tree.structure(results), map(_as_array, outputs))
 
 
-def _evaluate(closed: ClosedJaxpr, arguments: Sequence[Column]) -> Columns:
-    jaxpr = closed.jaxpr
+def _evaluate(
+    closed: ClosedJaxpr, arguments: Sequence[Column], done: Done | None = None
+) -> Columns:
+    """What was `done` before is not done again. XLA cannot see that across our barriers."""
+    jaxpr, known = closed.jaxpr, {} if done is None else done
     values = dict(zip(jaxpr.invars, arguments))
     for variable, constant in zip(jaxpr.constvars, closed.consts):
         values[variable] = _as_column(lax.expand_dims(constant, [-1]))
 
     def read(atom: Any) -> Column:
-        is_literal = isinstance(atom, Literal)
-        return jnp.asarray(atom.val, atom.aval.dtype)[..., None] if is_literal else values[atom]
+        if not isinstance(atom, Literal):
+            return values[atom]
+        if (key := (atom.aval, np.asarray(atom.val).tobytes())) not in known:
+            known[key] = jnp.asarray(atom.val, atom.aval.dtype)[..., None]
+        return known[key]
 
     for equation in jaxpr.eqns if jaxpr.effects else needed_equations(jaxpr):
-        values.update(zip(equation.outvars, _apply(equation, list(map(read, equation.invars)))))
+        operands = list(map(read, equation.invars))
+        key = equation.primitive, *equation.params.items(), *map(id, operands)
+        if equation.effects or key not in known:
+            known[key] = _apply(equation, operands, known), operands  # these keep their ids
+        values.update(zip(equation.outvars, known[key][0]))
     return list(map(read, jaxpr.outvars))
 
 
-def _apply(equation: JaxprEqn, operands: Columns) -> Columns:
+def _apply(equation: JaxprEqn, operands: Columns, done: Done) -> Columns:
     primitive, params = equation.primitive, equation.params
     if primitive is lapack.one_at_a_time:
         primitive, params = params["routine"].primitive, dict(params["routine"].params)
     if any(map(_is_stack, operands)):
-        _, *moving = (
-            parts_of_scan(equation, operands) if primitive.name == "scan" else ((), operands)
+        is_loop = primitive.name == "scan"
+        only_reads = is_loop and not any(
+            map(_is_stack, chain(*parts_of_scan(equation, operands)[1:]))
         )
-        is_looked_up = not any(map(_is_stack, jax.tree.leaves(moving, _is_stack)))
-        return (_scan if is_looked_up else _by_vmap)(equation, operands)
+        return (_scan if only_reads else _by_vmap)(equation, operands)
     if primitive.name in CALLS:
-        return _evaluate(params[CALLS[primitive.name]], operands)
+        return _evaluate(params[CALLS[primitive.name]], operands, done)
+    if primitive.name == "cond" and (branch := _our_branch(equation)):
+        return _evaluate(branch, operands[1:], done)
     if primitive.name in DECOMPOSITIONS:
         return _evaluate(decomposed(equation), operands)
     results: Any = NotImplemented
@@ -152,14 +167,20 @@ def _in_lanes(columns: PyTree, lanes: int) -> PyTree:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], lanes)), columns)
 
 
+def _our_branch(equation: JaxprEqn) -> ClosedJaxpr | None:
+    """Of a choice by `either`."""
+    branches, platforms = (
+        equation.params["branches"],
+        equation.params.get("branches_platforms") or (),
+    )
+    ours = (x for x, names in zip(branches, platforms) if COLUMNS in (names or ()))
+    return next(ours, branches[-1] if _is_ours(platforms) else None)
+
+
 def _cond(equation: JaxprEqn, operands: Columns) -> Columns:
     index, *rest = operands
     branches = equation.params["branches"]
-    if platforms := equation.params.get("branches_platforms"):
-        ours = (x for x, names in zip(branches, platforms) if COLUMNS in (names or ()))
-        if chosen := next(ours, branches[-1] if _is_ours(platforms) else None):
-            return _evaluate(chosen, rest)
-    if equation.effects or platforms:
+    if equation.effects or equation.params.get("branches_platforms"):
         return NotImplemented
 
     def taking(number: int, branch: ClosedJaxpr) -> Columns:

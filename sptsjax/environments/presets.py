@@ -15,7 +15,7 @@ from sptsjax.environments.users import Users
 
 KIM_PAIK_MU = (-0.55, 0.666, -0.09, -0.232, 0.244, 0.55, -0.666, 0.09, 0.232, -0.244)
 KIM_PAIK_CASES: dict[str, Any] = {"i": Constant(), "ii": MinusBest(), "iii": Logarithmic()}
-CHOI_KIM_CASES: dict[str, Any] = {"nonstationary": MinusBest(), "stationary": Constant()}
+CHOI_KIM_CASES = {"nonstationary": MinusBest(1.0), "stationary": MinusBest(0.0)}  # one program
 MAX_CHOI_KIM_USERS = 5000  # its graph is a dense matrix
 
 

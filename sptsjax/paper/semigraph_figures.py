@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from sptsjax.paper.figures import WIDTH, save
-from sptsjax.paper.semigraph import HORIZON, shares
+from sptsjax.paper.semigraph import HORIZON, Point, shares
 from sptsjax.plots import style
 from sptsjax.plots.look import line_style
 from sptsjax.sweeps.results import Results
@@ -18,17 +18,17 @@ SHARE = "mean regret, as a share of uniform play's"
 RING: dict[str, Any] = {"marker": "o", "markerfacecolor": "none", "linestyle": "none"}
 
 
-def write_figures(results: dict[str, Results], table: pd.DataFrame, folder: Path) -> None:
+def write_figures(results: dict[Point, Results], table: pd.DataFrame, folder: Path) -> None:
     looks = {policy: line_style(at) for at, policy in enumerate(table.policy.unique())}
     save(folder, "figure-1", partial(over_time, results, table[table.figure == 1], looks))
     save(folder, "figure-2", partial(over_smoothing, table[table.figure == 2], looks))
 
 
-def over_time(results: dict[str, Results], table: pd.DataFrame, looks: dict[str, Any]) -> Figure:
+def over_time(results: dict[Point, Results], table: pd.DataFrame, looks: dict[str, Any]) -> Figure:
     figure = Figure((WIDTH, 3.6), layout="constrained")
     for ax, (case, rows) in zip(figure.subplots(1, 2, sharey=True), table.groupby("case")):
-        for policy, published in zip(rows.policy, rows.published):
-            curve = shares(results[str(case)], policy).mean("run")
+        for policy, smoothing, published in zip(rows.policy, rows.smoothing, rows.published):
+            curve = shares(results[str(case), smoothing], policy).mean("run")
             ax.plot(curve.t, curve, **looks[policy])
             ax.plot(HORIZON, published, color=looks[policy]["color"], **RING)
         ax.set_title(str(case), fontsize="medium")

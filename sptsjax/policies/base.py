@@ -194,6 +194,20 @@ class Policy(Component):
         """
         return self
 
+    def state_of(self, state: PolicyState, user: Any = None) -> PolicyState:
+        """Inside any wrappers, the state from which the policy would choose now.
+
+        Args:
+            state: this policy's own. One that wraps no other returns it as it is.
+            user: whom it would serve, if it tells users apart.
+
+        Example:
+            >>> policy = sx.Batched(sx.PerUser(sx.LinUCB()), every=10)
+            >>> policy.state_of(policy.init(2, users=30), user=7).B.shape
+            (2, 2)
+        """
+        return state
+
     def init(self, dim: int, *, users: int | None = None, graph: Any = None) -> PolicyState:
         """The state before the first round.
 

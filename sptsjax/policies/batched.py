@@ -96,7 +96,7 @@ class Batched(Wrapper):
         ended = state.t // self.every
         shared = rows.read(state.snapshots, ended % self._slots)
         if not isinstance(self.policy, UserPolicy):
-            return self.inner_state(shared, user)
+            return self.policy.state_of(shared, user)
         ledger = state.users
         assert ledger is not None
 

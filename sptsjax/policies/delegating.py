@@ -27,17 +27,6 @@ class Delegating(Policy):
         raise NotImplementedError
 
     def state_of(self, state: PolicyState, user: Any = None) -> PolicyState:
-        """The state from which the innermost policy would choose now.
-
-        Args:
-            state: this policy's own.
-            user: whom it would serve, if it tells users apart.
-
-        Example:
-            >>> policy = sx.PerUser(sx.LinUCB())
-            >>> policy.state_of(policy.init(2, users=30), user=7).B.shape
-            (2, 2)
-        """
         raise NotImplementedError
 
     def taught(
@@ -99,11 +88,6 @@ class Wrapper(Delegating):
             return name if name.partition(".")[0] in self.fields() else f"policy.{name}"
 
         return super().replace(**{path(name): value for name, value in changes.items()})
-
-    def inner_state(self, state: PolicyState, user: Any) -> PolicyState:
-        """From a state of the wrapped policy, that of the innermost."""
-        is_core = not isinstance(self.policy, Delegating)
-        return state if is_core else self.policy.state_of(state, user)  # type: ignore[attr-defined]
 
 
 class ForUser(Wrapper):

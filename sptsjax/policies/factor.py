@@ -149,9 +149,10 @@ def mixture(first: Factor, second: Factor, share: Array) -> Factor:
     return add(scaled, *weighted_sums(p, weights, weights * second.theta))
 
 
-def residual(factor: Factor, mu: Array) -> Array:
-    """y - B mu."""
-    return (factor.D * (factor.theta - as_theta(factor, mu))) @ unit_upper(factor.U)
+def plus_y(factor: Factor, dy: Array) -> Factor:
+    return factor._replace(
+        theta=factor.theta + coordinates(factor, dy[None])[0] * inverse_D(factor)
+    )
 
 
 def inverse(factor: Factor) -> Array:

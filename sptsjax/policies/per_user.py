@@ -105,7 +105,7 @@ class PerUser(UserWrapper):
         return Roster((), rows.stacked(self.policy.init(dim), users, "users"))
 
     def view(self, shared: PyTree, row_of: RowOf, user: Array) -> PolicyState:
-        return self.inner_state(row_of(user), None)
+        return self.policy.state_of(row_of(user))
 
     def teach(
         self, shared: PyTree, own: PyTree, contexts: Array, decision: Decision, reward: Array

@@ -12,11 +12,13 @@ from sptsjax.core.errors import InputError
 from sptsjax.core.graphs import Neighbours
 from sptsjax.core.types import PolicyState
 from sptsjax.policies import factor
+from sptsjax.policies.centred import CentredPolicy
 from sptsjax.policies.choice import Decision
 from sptsjax.policies.contract import checked_update
 from sptsjax.policies.delegating import Delegating
+from sptsjax.policies.factor import Factor
 from sptsjax.policies.per_user import Roster, RowOf, UserWrapper
-from sptsjax.policies.regression import State, factor_of
+from sptsjax.policies.regression import State, factor_of, residual, solve
 
 FIRST_WORTH = 100.0  # rounds
 LEAST_WORTH, MOST_ODDS = 0.1, 100.0  # beyond these nothing changes, and the way back would be long
@@ -33,11 +35,11 @@ class Pooled(UserWrapper):
     """Let each user learn from the others, by as much as the data show them to be alike.
 
     It keeps the policy's regression for each user j, and once more for all of them together. The
-    user's arm is chosen from
+    user's ridge pulls toward everyone's estimate m, and not toward zero. Their arm is chosen from
 
-        B = B_j + w (B_all - B_j)        y = y_j + w (y_all - y_j)
+        B = w B_all + (1 - w) B_j        y = w y_all + (1 - w) (y_j + ridge m)
 
-    So w = 0 is `PerUser`, and w = 1 is the bare policy, shared. Each reward moves w toward the
+    So w = 0 is nearly `PerUser`, and w = 1 is the bare policy. Each reward moves w toward the
     value that would have predicted it best. There is no graph, and nothing to tune. Whatever else
     the policy keeps, such as a reward baseline, is each user's own. It is our own design, and has
     no proof.
@@ -71,18 +73,21 @@ class Pooled(UserWrapper):
 
     def roster(self, dim: int, users: int, graph: Neighbours | None) -> Roster:
         first = self.policy.init(dim)
-        if not (regressions := [x._replace(baseline=()) for x in _regressions_in(first)]):
+        if not (priors := _regressions_in(first)):
             raise InputError(
                 f"Pooled needs a policy that keeps a regression, and {type(self.policy).__name__} "
                 "has no sptsjax.State; use PerUser, or the bare policy"
             )
-        population = Population(regressions, jnp.full((), math.log(FIRST_WORTH)), jnp.zeros(()))
-        return Roster(population, rows.stacked(first, users, "users"))
+        if isinstance(self.policy, CentredPolicy):
+            # No feature's mean is left to swamp a rounded B, and to blend that is far quicker.
+            priors = [x._replace(factor=None) for x in priors]
+        everyone = [x._replace(baseline=()) for x in priors]
+        population = Population(everyone, jnp.full((), math.log(FIRST_WORTH)), jnp.zeros(()))
+        return Roster(population, rows.stacked(_with_regressions(first, priors), users, "users"))
 
     def view(self, shared: Population, row_of: RowOf, user: Array) -> PolicyState:
-        own, w = row_of(user), _share(shared)
-        pairs = zip(_regressions_in(own), shared.regressions)
-        return _with_regressions(own, [_blend(*pair, w) for pair in pairs])
+        own = row_of(user)
+        return _with_regressions(own, self._blends(shared, own))
 
     def teach(
         self,
@@ -92,27 +97,47 @@ class Pooled(UserWrapper):
         decision: Decision,
         reward: Array,
     ) -> tuple[Population, PolicyState]:
-        learned = checked_update(self.policy, own, contexts, decision, reward)
-        before, after = _regressions_in(own), _regressions_in(learned)
+        before, blends = _regressions_in(own), list(map(factor_of, self._blends(shared, own)))
 
-        # Everyone's regression learns with this user's baseline, which knows their level.
-        lent = [x._replace(t=y.t, baseline=y.baseline) for x, y in zip(shared.regressions, before)]
-        taught = self.policy.update(_with_regressions(own, lent), contexts, decision, reward)
-        rounds = shared.regressions[0].t + (decision.arm >= 0)
-        regressions = [x._replace(t=rounds, baseline=()) for x in _regressions_in(taught)]
+        def learn(regressions: list[State]) -> PolicyState:
+            """With this user's baseline, which knows their level. It may need a factor."""
+            lent = [
+                x._replace(t=mine.t, baseline=mine.baseline, factor=x.factor or blend)
+                for x, mine, blend in zip(regressions, before, blends)
+            ]
+            state = _with_regressions(own, lent)
+            state = checked_update(self.policy, state, contexts, decision, reward)
+            pairs = zip(regressions, _regressions_in(state))
+            returned = [new._replace(factor=old.factor and new.factor) for old, new in pairs]
+            return _with_regressions(state, returned)
 
-        # This is AdaGrad, so the rewards' unit does not matter.
-        gain = _gain(before[0], after[0], shared.regressions[0], _share(shared))
-        squares = shared.squares + gain**2
-        log_worth = shared.log_worth + STEP * jnp.where(squares > 0, gain * lax.rsqrt(squares), 0)
-        most = jnp.log(MOST_ODDS * (rounds.astype(float) + FIRST_WORTH))
-        log_worth = jnp.clip(log_worth, math.log(LEAST_WORTH), most)
-        return Population(regressions, log_worth, squares), learned
+        learned, rounds = learn(before), shared.regressions[0].t + (decision.arm >= 0)
+        everyone = _regressions_in(learn(shared.regressions))
+        gain = _gain(before[0], _regressions_in(learned)[0], blends[0], self._pulls(shared)[0])
+        everyone = [x._replace(t=rounds, baseline=()) for x in everyone]
+        return _climbed(shared, gain)._replace(regressions=everyone), learned
+
+    def _pulls(self, shared: Population) -> list[Array]:
+        return [self.policy.ridge * solve(everyone) for everyone in shared.regressions]
+
+    def _blends(self, shared: Population, own: PolicyState) -> list[State]:
+        parts = zip(_regressions_in(own), shared.regressions, self._pulls(shared))
+        return [_blend(*part, _share(shared)) for part in parts]
 
 
 def _share(shared: Population) -> Array:
     worth = jnp.exp(shared.log_worth)
     return worth / (worth + shared.regressions[0].t)
+
+
+def _climbed(shared: Population, gain: Array) -> Population:
+    """A step of AdaGrad, to which the rewards' unit does not matter."""
+    slope = (1 - _share(shared)) * gain
+    squares = shared.squares + slope**2
+    log_worth = shared.log_worth + STEP * jnp.where(squares > 0, slope * lax.rsqrt(squares), 0)
+    most = jnp.log(MOST_ODDS * (shared.regressions[0].t + FIRST_WORTH))
+    log_worth = jnp.clip(log_worth, math.log(LEAST_WORTH), most)
+    return shared._replace(log_worth=log_worth, squares=squares)
 
 
 def _is_regression(part: object) -> bool:
@@ -130,19 +155,19 @@ def _with_regressions(state: PolicyState, regressions: list[State]) -> PolicySta
     )
 
 
-def _blend(own: State, everyone: State, w: Array) -> State:
-    kept = None if own.factor is None else factor.mixture(factor_of(everyone), own.factor, w)
-    B, y = own.B + w * (everyone.B - own.B), own.y + w * (everyone.y - own.y)
+def _blend(own: State, everyone: State, pull: Array, w: Array) -> State:
+    B, y = w * everyone.B + (1 - w) * own.B, w * everyone.y + (1 - w) * (own.y + pull)
+    kept = own.factor and factor.mixture(factor_of(everyone), factor.plus_y(own.factor, pull), w)
     return own._replace(B=B, y=y, factor=kept)
 
 
-def _gain(before: State, after: State, everyone: State, w: Array) -> Array:
-    """How fast the fit to a user's new round improves as the log-odds of w rise.
+def _gain(before: State, after: State, blend: Factor, pull: Array) -> Array:
+    """How fast the fit to a user's new round improves as log w rises.
 
-    The round added dB and dy, so an estimate m fits it by dy.m - m.dB m / 2. And m moves by
-    -(1 - w) B^-1 (y_j - B_j m).
+    The round added dB and dy, so an estimate x fits it by dy.x - x.dB x / 2. And x moves by
+    -B^-1 (y_j + pull - B_j x).
     """
-    blend = factor_of(_blend(before, everyone, w))
-    old, new = (factor.residual(factor_of(x), factor.solve(blend)) for x in (before, after))
-    pull, surprise = factor.coordinates(blend, jnp.stack([old, new - old]))
-    return (w - 1) * (pull * surprise) @ factor.inverse_D(blend)
+    old, new = (residual(state, factor.solve(blend)) for state in (before, after))
+    away, surprise = factor.coordinates(blend, jnp.stack([old + pull, new - old]))
+    # A user with no data gets m whatever w is, and AdaGrad would magnify the rounding.
+    return jnp.where(before.y.any(), -(away * surprise) @ factor.inverse_D(blend), 0)

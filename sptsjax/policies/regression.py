@@ -167,6 +167,13 @@ def factor_of(state: State) -> Factor:
     return factor.of(state.B, state.y) if state.factor is None else state.factor
 
 
+def residual(state: State, mu: Array) -> Array:
+    """y - B mu."""
+    if (kept := state.factor) is None:
+        return state.y - state.B @ mu
+    return (kept.D * (kept.theta - factor.as_theta(kept, mu))) @ kept.U
+
+
 def whiten(state: State, rows: Array) -> tuple[Array, Array]:
     """For each row b, return b.mu_hat and a vector whose length is |b| = sqrt(b^T B^-1 b)."""
     kept = factor_of(state)

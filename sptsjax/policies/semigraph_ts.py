@@ -108,8 +108,8 @@ def _sums_over(neighbours: Array, row_of: RowOf, like: tuple[Array, Array]) -> t
     def add_group(group: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         for other in lax.dynamic_slice_in_dim(neighbours, group * AT_ONCE, AT_ONCE):
             _, m, inverse, _ = row_of(other)
-            counts = other != NOBODY
-            sums = sums[0] + jnp.where(counts, m, 0), sums[1] + jnp.where(counts, inverse, 0)
+            counts = (other != NOBODY).astype(float)  # to select would take twice as long
+            sums = sums[0] + counts * m, sums[1] + counts * inverse
         return sums
 
     @jax.jit  # as one call, it reads whole rows of the stack even where runs are the last axis

@@ -8,7 +8,6 @@ from jax import Array
 from sptsjax.core import meshes
 from sptsjax.environments.environment import Environment
 from sptsjax.policies.base import Policy
-from sptsjax.policies.delegating import Delegating
 from sptsjax.rounds.play import Run, RunConstants, note_failure
 
 MOST_ASSESSED = 10  # users, so that a record costs no more when there are thousands
@@ -24,7 +23,7 @@ def assess(
         served, unknown = policy.for_user(user), jnp.full((), jnp.nan)
         mu_hat = served.estimate(run.state)
         if mu_hat is None or jnp.shape(mu_hat) != env.shape[1:]:  # as under a feature map
-            state = served.state_of(run.state) if isinstance(served, Delegating) else run.state
+            state = served.state_of(run.state)
             nans = sum((jnp.isnan(leaf).sum() for leaf in jax.tree.leaves(state)), jnp.int32(0))
             return unknown, nans == 0
         if not env.is_linear:
