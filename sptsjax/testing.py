@@ -20,7 +20,7 @@ from sptsjax.environments.environment import Environment
 from sptsjax.environments.noise import BernoulliRewards
 from sptsjax.policies.base import Policy, check_policy_type
 from sptsjax.policies.choice import Decision
-from sptsjax.policies.delegating import ForUser
+from sptsjax.policies.delegating import Delegating, ForUser
 from sptsjax.simulation.single import Trace, simulate
 
 __all__ = ["check_policy"]
@@ -72,7 +72,8 @@ def check_policy(
         AssertionError: arm must be one integer
     """
     check_policy_type(policy)
-    policy = _OneOfTwo(policy) if policy.needs_users else policy
+    if isinstance(policy, Delegating) and policy.needs_users:
+        policy = _OneOfTwo(policy)
     arms = getattr(policy, "arms", (2, 5)) if arms is None else arms
     counts = sorted({checks.integer("arms", n, 2, 1000) for n in np.ravel(arms).tolist()})
     if not counts:

@@ -70,8 +70,9 @@ def _evaluate(
     def read(atom: Any) -> Column:
         if not isinstance(atom, Literal):
             return values[atom]
-        if (key := (atom.aval, np.asarray(atom.val).tobytes())) not in known:
-            known[key] = jnp.asarray(atom.val, atom.aval.dtype)[..., None]
+        like: Any = atom.aval
+        if (key := (like, np.asarray(atom.val, like.dtype).tobytes())) not in known:
+            known[key] = jnp.asarray(atom.val, like.dtype)[..., None]
         return known[key]
 
     for equation in jaxpr.eqns if jaxpr.effects else needed_equations(jaxpr):

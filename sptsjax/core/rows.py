@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from sptsjax.core.errors import InputError
 from sptsjax.core.trees import bytes_of, shapes_of
@@ -39,6 +40,6 @@ def written(stack: PyTree, at: Array, row: PyTree) -> PyTree:
     return jax.tree.map(with_row, stack, row)
 
 
-def _corner(x: Array, at: Array) -> list[Array]:
+def _corner(x: Array, at: Array) -> list[ArrayLike]:
     # JAX's shorthands are calls, in which the compiler would not see a row being written.
     return [jnp.int32(at), *[np.int32(0)] * (x.ndim - 1)]

@@ -48,8 +48,8 @@ class Classification(Environment):
         ((2, 4), True)
     """
 
-    features: Any
-    labels: Any
+    features: Any  # type: ignore[misc]
+    labels: Any  # type: ignore[misc]
     _: KW_ONLY
     confounder: Callable[..., Any] = Constant()
     noise: Callable[..., Any] = GaussianNoise(0.0)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from sptsjax.core import checks
+from sptsjax.core.errors import InputError
 
 RARER = 200  # a slip is at least this many times rarer than the name that was meant
 _GAPS = re.compile(r"(?<=[^\W\d_])[ ._-]+")  # after a letter: red_coat, red coat, hat.
@@ -51,6 +52,17 @@ def is_word(name: str) -> bool:
     """Whether letter case is only style. In `a` or `xQ7b` it may be what tells two ids apart."""
     is_styled = name in (name.lower(), name.upper(), name.title(), name.capitalize())
     return is_styled and re.search(r"[^\W\d_]{3}", name) is not None
+
+
+def check_one_spelling(column: str, names: Iterable[str]) -> None:
+    """`Ann` and `ann.` may be one user or two, and nothing shows which."""
+    first: dict[str, str] = {}
+    for name in filter(is_word, names):
+        if (other := first.setdefault(level_name(name), name)) != name:
+            raise InputError(
+                f"{column} has both {other!r} and {name!r}; spell them one way, or, if they are "
+                "two users, number the users"
+            )
 
 
 def is_slip(typed: str, meant: str, wrong_letter: bool) -> bool:

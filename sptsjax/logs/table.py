@@ -10,7 +10,7 @@ from sptsjax.core.checks import MAX_USERS
 from sptsjax.core.errors import InputError
 from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
 from sptsjax.logs.features import Encoder, indicators
-from sptsjax.logs.names import ranks, unknown_arm
+from sptsjax.logs.names import check_one_spelling, ranks, unknown_arm
 from sptsjax.logs.rows import MISSING, PROBABILITY, Rows
 from sptsjax.logs.sheets import Sheet, Tabular, column_key
 from sptsjax.logs.slots import Slots
@@ -83,6 +83,7 @@ class TableReader(Reader):
         self._slots = Slots(self.codes, self.control)
         self.codes = self._slots.codes
         if user_id:
+            check_one_spelling(user_id, self._user_codes)
             self.users, self._user_numbers = len(self._user_codes), ranks(list(self._user_codes))
 
     def place(self, event: int) -> str:

@@ -60,7 +60,7 @@ class SemiGraphTS(UserPolicy, _FirstField):
     """
 
     v: float = 0.1
-    ridge: float = 1.0
+    ridge: float = 1.0  # type: ignore[misc]
     _: KW_ONLY
     draws: int = thompson.DEFAULT_DRAWS
     baseline: str = "none"

@@ -26,9 +26,9 @@ def assess(
             state = served.state_of(run.state)
             nans = sum((jnp.isnan(leaf).sum() for leaf in jax.tree.leaves(state)), jnp.int32(0))
             return unknown, nans == 0
-        if not env.is_linear:
+        if not env.is_linear or (mu := constants.mu_of(user)) is None:
             return unknown, jnp.isfinite(mu_hat).all()
-        error = jnp.sqrt(((mu_hat - constants.mu_of(user)) ** 2).sum())
+        error = jnp.sqrt(((mu_hat - mu) ** 2).sum())
         return error, jnp.isfinite(error)
 
     if env.users is None:

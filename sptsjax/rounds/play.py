@@ -116,7 +116,7 @@ def play_round(
     check_decision(policy, decision, len(contexts))
     means = env.mean_rewards(draws.arms, constants.mu_of(user), user, t)
     past = run.latest if run.by_user is None else rows.read(run.by_user, user)
-    situation = Situation(t, contexts, means, *past[:3], user, past.memory)
+    situation = Situation(t, contexts, means, past.nu, past.arm, past.reward, user, past.memory)
     nu, memory = _confound(env, confounder_key, situation)
 
     arm = decision.arm.astype(jnp.int32)

@@ -57,3 +57,12 @@ def test_what_a_log_lacks_is_named(policy, options, message):
 def test_a_missing_user_is_refused():
     with pytest.raises(sx.InputError, match=r"index \d+: who is missing"):
         sx.Log(clicks(["a", "NA"]), propensity="uniform", user_id="who")
+
+
+def test_two_spellings_of_a_name_are_refused_but_ids_may_differ_by_case():
+    with pytest.raises(sx.InputError, match="spell them one way"):
+        sx.Log(clicks(["ann", "Ann"]), propensity="uniform", user_id="who")
+    assert (
+        sx.Log(clicks(["xQ7b", "xq7B"]), propensity="uniform", user_id="who").read().reader.users
+        == 2
+    )
