@@ -12,6 +12,7 @@ def numbered(name: str, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         distinct, codes = np.unique(np.asarray(labels), return_inverse=True)
     except TypeError:
         raise InputError(f"{name} must be all numbers or all names, with none missing") from None
-    if strays := [x for x in distinct.tolist() if isinstance(x, float) and not x.is_integer()]:
+    # Among names, NumPy has turned a NaN into text.
+    if strays := [x for x in distinct.tolist() if x == "nan" or (type(x) is float and x % 1 != 0)]:
         raise InputError(f"{name} must be whole numbers or names, not {strays[-1]}")
     return distinct, codes.astype(np.int32)

@@ -92,7 +92,8 @@ class Environment(Component):
 
     def offer(self, key: Key, user: Array, t: Array) -> ArmSet:
         """The contexts of round t, and which arms are available in it."""
-        drawn = self.contexts(key, t, **{"user": user} if _takes_user(self.contexts) else {})
+        is_told = takes_user(self.contexts, unless_optional=self.users is None)
+        drawn = self.contexts(key, t, **{"user": user} if is_told else {})
         contexts, available = drawn if isinstance(drawn, tuple) else (drawn, None)
         contexts = jnp.asarray(contexts, float)
         checks.shape("contexts must return shape (arms, dim)", contexts, None, None)
@@ -145,8 +146,9 @@ def _has_rows(mu: Any) -> bool:
     return np.ndim(mu[0]) > 0 if isinstance(mu, list | tuple) and mu else np.ndim(mu) > 1
 
 
-def _takes_user(function: Callable[..., Any]) -> bool:
+def takes_user(contexts: Callable[..., Any], unless_optional: bool = False) -> bool:
     try:
-        return "user" in inspect.signature(function).parameters
+        user = inspect.signature(contexts).parameters.get("user")
     except ValueError:  # it shows no signature
         return False
+    return user is not None and (user.default is user.empty or not unless_optional)

@@ -17,6 +17,7 @@ from sptsjax.environments.sampling import open_uniform
 class Visit(NamedTuple):
     user: Array  # int32, counted from 0
     present: Array | None = None  # None where nobody is ever absent
+    is_sound: Array | bool = True  # false if their availability is no probability
 
 
 class Users(Component):
@@ -74,8 +75,11 @@ class Users(Component):
         conditions = [] if self.stagger is None else [since_entry >= 0]
         if self.stay is not None:
             conditions.append(since_entry < self.stay)
-        if (chance := self.availability) is not None:
-            chance = chance(user, t) if callable(chance) else chance
+        is_sound: Array | bool = True
+        chance: Any = self.availability
+        if chance is not None:
+            if callable(chance):
+                is_sound = abs((chance := jnp.asarray(chance(user, t), float)) - 0.5) <= 0.5
             checks.shape("availability must return one probability, of shape ()", jnp.array(chance))
             conditions.append(open_uniform(coin_key) < chance)
-        return Visit(user, jnp.array(conditions).all() if conditions else None)
+        return Visit(user, jnp.array(conditions).all() if conditions else None, is_sound)

@@ -49,7 +49,9 @@ class Learner:
         return type(self.policy) in (*SAMPLING, EpsilonGreedy)
 
     def start(self) -> PolicyState:
-        return self.policy.init(self.shape.dim, users=self.shape.users)
+        if self.policy.needs_users:
+            return self.policy.init(self.shape.dim, users=self.shape.users)
+        return self.policy.init(self.shape.dim)
 
     def for_user(self, user_id: Array) -> Self:
         return dataclasses.replace(self, policy=self.policy.for_user(user_id))

@@ -12,12 +12,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from sptsjax.core import checks, rows
+from sptsjax.core.errors import InputError
 from sptsjax.core.graphs import Neighbours
 from sptsjax.core.types import PolicyState, PyTree
 from sptsjax.policies.choice import Decision
 from sptsjax.policies.contract import checked_update
-from sptsjax.policies.delegating import Delegating, Wrapper
-from sptsjax.policies.per_user import UserPolicy
+from sptsjax.policies.delegating import Delegating, Wrapper, checked_user
+from sptsjax.policies.per_user import Roster, UserPolicy
+from sptsjax.policies.pooled import Pooled
 
 MAX_ROUNDS = 10**8  # of `every` and `delay`, which are added to a round's number in 32 bits
 
@@ -93,27 +95,27 @@ class Batched(Wrapper):
         return Backlog(zero, rows.stacked(first, self._slots, "batches of delay"), ledger)
 
     def state_of(self, state: Backlog, user: Any = None) -> PolicyState:
-        ended = state.t // self.every
-        shared = rows.read(state.snapshots, ended % self._slots)
+        shared = self._snapshot(state)
         if not isinstance(self.policy, UserPolicy):
             return self.policy.state_of(shared, user)
         ledger = state.users
         assert ledger is not None
 
         def row_of(user: Array) -> PyTree:
-            return self._in_use(rows.read(ledger.versions, user), ended)
+            return self._in_use(rows.read(ledger.versions, user), state.t // self.every)
 
-        return self.policy.view(shared, row_of, self.policy.named(user))
+        return self.policy.view(shared, row_of, checked_user(user, self.count_users(state)))
 
     def taught(
         self, state: Backlog, user: Any, contexts: Array, decision: Decision, reward: Array
     ) -> Backlog:
+        self.check_state(state, Backlog)
         (t, snapshots, ledger), outcome = state, (contexts, decision, reward)
         shared = rows.read(snapshots, self._due(t + self.delay) % self._slots)
         if isinstance(self.policy, UserPolicy):
             assert ledger is not None
             latest = ledger.latest if self.delay else ledger.versions.arrived
-            own = rows.read(latest, self.policy.named(user))
+            own = rows.read(latest, checked_user(user))
             shared, own = self.policy.teach(shared, own, *outcome)
             ledger = self._sent(ledger, t, user, own)
         else:
@@ -123,10 +125,30 @@ class Batched(Wrapper):
         return Backlog(t + 1, rows.written(snapshots, slot, shared), ledger)
 
     def count_users(self, state: Backlog) -> int | None:
+        self.check_state(state, Backlog)
         if state.users is not None:
             return len(state.users.versions.due)
         assert isinstance(self.policy, Delegating)
         return self.policy.count_users(jax.eval_shape(rows.read, state.snapshots, 0))
+
+    def share(self, state: Backlog) -> Array:
+        """Around `Pooled`, its `share` as of the latest batch.
+
+        Args:
+            state: this policy's own.
+
+        Example:
+            >>> policy = sx.Batched(sx.Pooled(sx.LinUCB()), every=10)
+            >>> float(policy.share(policy.init(2, users=30)))
+            1.0
+        """
+        if not isinstance(self.policy, Pooled):
+            raise InputError(f"only Pooled has a share, and {type(self.policy).__name__} has none")
+        return self.policy.share(Roster(self._snapshot(state), None))
+
+    def _snapshot(self, state: Backlog) -> PyTree:
+        self.check_state(state, Backlog)
+        return rows.read(state.snapshots, state.t // self.every % self._slots)
 
     @property
     def _slots(self) -> int:

@@ -38,6 +38,10 @@ class Delegating(Policy):
         """None if the state does not show it."""
         raise NotImplementedError
 
+    def check_state(self, state: PolicyState, kind: type) -> None:
+        if not isinstance(state, kind):
+            raise InputError(f"state must be one that {type(self).__name__}.init made")
+
     def start(self, dim: int) -> PolicyState:
         return self.start_among(dim, None, None)
 
@@ -64,7 +68,7 @@ class Delegating(Policy):
 
 
 class Wrapper(Delegating):
-    """It has the fields of the policy that it wraps, for `replace` and so for `grid`."""
+    """It has the fields of the policy that it wraps, to read and to `replace`."""
 
     policy: Policy
 
@@ -74,6 +78,16 @@ class Wrapper(Delegating):
                 f"{type(self).__name__} wraps one policy, not {type(self.policy).__name__}; to "
                 f"sweep its fields, write sx.grid(sx.{type(self).__name__}(policy), v=[...])"
             )
+
+    def __getattr__(self, name: str) -> Any:
+        policy = vars(self).get("policy")
+        if isinstance(policy, Policy) and name in {*policy.fields(), *self.core.fields()}:
+            return getattr(policy, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    @property  # type: ignore[misc]
+    def ridge(self) -> float:  # type: ignore[override]
+        return self.policy.ridge
 
     @property
     def core(self) -> Policy:
@@ -97,17 +111,12 @@ class ForUser(Wrapper):
     user: Any
 
     def validate(self) -> None:
-        if not checks.is_traced(self.user):
-            number = self.user.item() if getattr(self.user, "shape", None) == () else self.user
-            self._set("user", checks.integer("user", number, 0, checks.MAX_USERS))
-        elif self.user.shape or self.user.dtype.kind not in "iu":
-            raise InputError(f"user must be one integer, not {self.user.aval.str_short()}")
+        self._set("user", checked_user(self.user))
 
     def start_among(self, dim: int, users: int | None, graph: Neighbours | None) -> PolicyState:
         return self.policy.start_among(dim, users, graph)
 
     def state_of(self, state: PolicyState, user: Any = None) -> PolicyState:
-        self._is_known(state)
         return self.policy.state_of(state, self.user)
 
     def act(self, key: Key, state: PolicyState, *arms: Any, **named: Any) -> Decision:
@@ -132,5 +141,19 @@ class ForUser(Wrapper):
     def _is_known(self, state: PolicyState) -> Array | bool:
         if (count := self.policy.count_users(state)) is None:
             return True
-        checks.number("user", self.user, 0, count - 1)
+        checked_user(self.user, count)
         return (self.user >= 0) & (self.user < count)
+
+
+def checked_user(user: Any, count: int | None = None) -> Any:
+    if user is None:
+        raise InputError(
+            "this policy must know whom it serves; call it as policy.for_user(user).act(...) and "
+            "policy.for_user(user).update(...)"
+        )
+    if not checks.is_traced(user):
+        number = user.item() if getattr(user, "shape", None) == () else user
+        return checks.integer("user", number, 0, (count or checks.MAX_USERS) - 1)
+    if user.shape or user.dtype.kind not in "iu":
+        raise InputError(f"user must be one integer, not {user.aval.str_short()}")
+    return user

@@ -13,7 +13,7 @@ from sptsjax.core.graphs import Neighbours
 from sptsjax.core.types import PolicyState, PyTree
 from sptsjax.policies.choice import Decision
 from sptsjax.policies.contract import checked_update
-from sptsjax.policies.delegating import Delegating, Wrapper
+from sptsjax.policies.delegating import Delegating, Wrapper, checked_user
 
 RowOf: TypeAlias = Callable[[Array], PyTree]  # from a user to what is kept for them
 
@@ -51,27 +51,19 @@ class UserPolicy(Delegating):
         return self.roster(dim, users, graph)
 
     def state_of(self, state: Roster, user: Any = None) -> PolicyState:
-        return self.view(state.shared, functools.partial(rows.read, state.users), self.named(user))
+        user = checked_user(user, self.count_users(state))
+        return self.view(state.shared, functools.partial(rows.read, state.users), user)
 
     def taught(
         self, state: Roster, user: Any, contexts: Array, decision: Decision, reward: Array
     ) -> Roster:
-        own = rows.read(state.users, self.named(user))
+        own = rows.read(state.users, checked_user(user))
         shared, own = self.teach(state.shared, own, contexts, decision, reward)
         return Roster(shared, rows.written(state.users, user, own))
 
     def count_users(self, state: Roster) -> int | None:
-        if not isinstance(state, Roster):
-            raise InputError(f"state must be one that {type(self).__name__}.init made")
+        self.check_state(state, Roster)
         return next((x.shape[0] for x in jax.tree.leaves(state.users)), None)
-
-    def named(self, user: Any) -> Array:
-        if user is None:
-            raise InputError(
-                f"{type(self).__name__} must know whom it serves; call it as "
-                "policy.for_user(user).act(...) and policy.for_user(user).update(...)"
-            )
-        return user
 
 
 class UserWrapper(UserPolicy, Wrapper):

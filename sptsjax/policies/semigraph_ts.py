@@ -75,8 +75,8 @@ class SemiGraphTS(UserPolicy, _FirstField):
     def roster(self, dim: int, users: int, graph: Neighbours | None) -> Roster:
         if graph is None:
             raise InputError(
-                "SemiGraphTS needs a graph of the users, and there is none. Give one, as in "
-                "sx.Users(30, graph=pairs), or use Pooled, which needs no graph"
+                "SemiGraphTS needs a graph of the users, and there is none. Use Pooled, which "
+                "needs none, or simulate users who have one, as in sx.Users(30, graph=pairs)"
             )
         prior = self.core.init(dim)._replace(factor=None)  # the inverse needs a new one anyway
         first = Member(prior, prior.y, jnp.eye(dim) / self.ridge, graph.lists[0])

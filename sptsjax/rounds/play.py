@@ -1,5 +1,6 @@
 """One round of one run. Everything that simulates is a loop over `play_round`."""
 
+import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -75,7 +76,7 @@ def draw_constants(env: Environment, words: KeyWords) -> RunConstants:
 
 def start_run(policy: Policy, env: Environment) -> Run:
     (_, dim), zero, none = env.shape, jnp.zeros(()), jnp.zeros((), jnp.int32)
-    memory = jax.tree.map(jnp.asarray, getattr(env.confounder, "start", tuple)())
+    memory = jax.tree.map(jnp.asarray, (_first_memory(env) or tuple)())
     past = Past(zero, none, zero, memory)
     if env.users is None:
         return Run(policy.init(dim), zero, zero, none, past, None)
@@ -93,7 +94,8 @@ def draw_round(env: Environment, constants: RunConstants, t: Array) -> RoundDraw
     arms = env.offer(keys[0], visit.user, t)
     if visit.present is not None:
         is_control = jnp.arange(len(arms.available)) == 0
-        arms = arms._replace(available=jnp.where(visit.present, arms.available, is_control))
+        available = jnp.where(visit.present, arms.available, is_control)
+        arms = arms._replace(available=available & visit.is_sound)
     return RoundDraws(visit, arms, keys[1:])
 
 
@@ -107,7 +109,7 @@ def play_round(
     t: Array,
     began_afresh: bool = True,
 ) -> tuple[Run, Step]:
-    (user, present), (contexts, available, _), (confounder_key, noise_key, policy_key) = draws
+    (user, present, _), (contexts, available, _), (confounder_key, noise_key, policy_key) = draws
     served = policy.for_user(user)
     has_blocks = began_afresh and isinstance(env, Classification)  # a given B may be any matrix
     if has_blocks and is_separable(policy) and contexts.shape[1] >= FEWEST_BY_ARM:
@@ -149,7 +151,7 @@ def step_of(
     t: Array,
 ) -> Step:
     """Round t as observers see it, from the `run` that it left."""
-    (user, present), arms, _ = draws
+    (user, present, _), arms, _ = draws
     nu, arm, reward, _ = run.latest
     mu = constants.mu_of(user)
     truth = Truth(mu, env.mean_rewards(arms, mu, user, t), nu)
@@ -163,9 +165,14 @@ def note_failure(failed_at: Array, sound: Array, t: Array) -> Array:
     return jnp.where((failed_at == 0) & ~sound, t, failed_at)
 
 
+def _first_memory(env: Environment) -> Callable[[], PyTree] | None:
+    start = getattr(env.confounder, "start", None)
+    return start if inspect.ismethod(start) else None  # a field may have that name
+
+
 def _confound(env: Environment, key: Key, situation: Situation) -> tuple[Array, PyTree]:
     returned = env.confounder(key, situation)
-    if not hasattr(env.confounder, "start"):
+    if not _first_memory(env):
         returned = returned, ()
     elif not isinstance(returned, tuple) or len(returned) != 2:
         raise InputError("a confounder that has a method start must return the pair (nu, memory)")

@@ -12,6 +12,8 @@ from sptsjax.runtime.records import DeviceRecorder, Recorder
 from sptsjax.runtime.source import STATE, RunOptions
 
 SECONDS_PER_CALL = 0.1  # the pace of progress reports, and of the answer to Ctrl-C
+# A call ends with a record, which with users can cost ten rounds. So slow rounds get longer calls.
+FEWEST_ROUNDS, MOST_SECONDS = 200, 0.5
 
 
 class BlockOfRuns:
@@ -46,7 +48,8 @@ class BlockOfRuns:
             jax.block_until_ready(records)
             seconds = time.perf_counter() - began
         rounds, self.t = stops[-1] - self.t, stops[-1]
-        pace = int(SECONDS_PER_CALL * rounds / seconds)
+        rate = rounds / seconds
+        pace = int(max(SECONDS_PER_CALL * rate, min(FEWEST_ROUNDS, MOST_SECONDS * rate)))
         program.stride = max(1, min(pace, self.end, program.most_steps))
         if due:
             self._recorder.add(records, int(first), len(due))

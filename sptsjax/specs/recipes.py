@@ -100,6 +100,7 @@ class _Reader:
             return self._wrapped(table, keys, prefix)
         is_users_part = prefix and name not in types and not inspect.isclass(make)
         arity = len(PART_ARGUMENTS.get(prefix.rstrip("."), ("key", "t")))
+        arity += prefix == "contexts." and "user" in needed
         if isinstance(make, Component) or (is_users_part and len(needed) == arity and not given):
             checks.known_keys(name, given, ())  # it is the thing itself, not what builds it
             return lambda labels: make

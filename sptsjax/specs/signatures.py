@@ -1,11 +1,13 @@
 """Whether a user's methods and functions take the arguments that a sweep will pass."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from sptsjax.core.component import Component
 from sptsjax.core.errors import InputError
+from sptsjax.environments.environment import takes_user
 from sptsjax.policies.base import Policy
 
 PART_ARGUMENTS = {
@@ -36,10 +38,13 @@ def check_methods(kind: type[Component]) -> None:
 
 def check_part(name: str, part: Callable[..., Any]) -> None:
     """`part` is to be an environment's field `name`."""
-    if inspect.isroutine(part):
-        _check_call(part, f"the {name} {part.__name__}", PART_ARGUMENTS[name])
+    passed = PART_ARGUMENTS[name]
+    if name == "contexts" and takes_user(part):
+        _check_call(functools.partial(part, user=0), "contexts, besides its user,", passed)
+    elif inspect.isroutine(part):
+        _check_call(part, f"the {name} {part.__name__}", passed)
     else:
-        _check_call(part, f"{type(part).__name__}.__call__", PART_ARGUMENTS[name], "self")
+        _check_call(part, f"{type(part).__name__}.__call__", passed, "self")
 
 
 def _check_call(function: object, label: str, passed: Sequence[str], *implicit: str) -> None:

@@ -59,6 +59,7 @@ def merge(stored: ResultSchema, asked: ResultSchema, remake: Remake | None = Non
         _require_equal("the list of the environment's swept fields", *lists)
     return asked._replace(
         runs=range(min(stored.runs[0], asked.runs[0]), max(stored.runs.stop, asked.runs.stop)),
+        variables=stored.variables | asked.variables,
         states=stored.states | asked.states,
         policies=policies,
         configurations=both[0] | both[1],

@@ -80,6 +80,7 @@ def test_numbered_classes_are_in_the_order_of_their_numbers():
         (np.eye(3), [0, 1], "3 rows, but labels has 2"),
         (np.eye(3), [0.5, 1, 2], "whole numbers or names, not 0.5"),
         (np.eye(3), [0, 1, np.nan], "whole numbers or names, not nan"),
+        (np.eye(3), ["a", "b", np.nan], "not nan"),
         (np.eye(3), ["a", None, "b"], "none missing"),
         (np.eye(3), [1, 1, 1], "classes in labels must be at least 2"),
         (np.eye(3), np.eye(3), "one class for each"),

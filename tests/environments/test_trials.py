@@ -54,6 +54,35 @@ def test_contexts_and_availability_may_depend_on_the_user():
     np.testing.assert_array_equal(present, user != 1)
 
 
+def test_names_that_a_part_already_had_keep_their_meaning():
+    class Shift(sx.Component):
+        start: float = 2.0
+
+        def __call__(self, key, situation):
+            return 1.0 * (situation.t > self.start)
+
+    env = BASE.replace(contexts=lambda key, t, user=3: user * jnp.eye(2), confounder=Shift())
+    _, contexts, nu = watch(env, 3, "contexts", "nu")
+    assert contexts.max() == 3 and nu.tolist() == [0, 0, 1]
+
+
+def test_an_availability_that_is_no_probability_fails_the_run():
+    users = sx.Users(2, availability=lambda user, t: jnp.where(t < 4, 0.5, jnp.nan))
+    assert watch(BASE.replace(users=users), 5)[0].failed_at == 4
+
+
+@pytest.mark.slow
+def test_a_store_keeps_its_error_when_it_gains_an_environment_with_none(tmp_path):
+    def world(linear):
+        return BASE if linear else BASE.replace(means=sx.Logistic())
+
+    for linear in 1, 0:
+        sx.sweep(
+            {"p": sx.LinUCB()}, sx.grid(world, linear=[linear]), runs=2, horizon=5, store=tmp_path
+        )
+    assert np.isfinite(sx.load(tmp_path)["p"].error).all(["run", "t"]).values.tolist() == [1, 0]
+
+
 class Dosage(sx.Component):
     def start(self):
         return {"dose": 0.0}

@@ -172,6 +172,7 @@ def test_pooling_finds_out_whether_users_are_alike(policy):
 
 def test_a_wrapper_has_the_fields_of_what_it_wraps():
     nested = sx.Batched(sx.Pooled(SEMI), 10)
+    assert (nested.v, nested.ridge, hasattr(nested, "alpha")) == (0.3, 0.5, False)
     assert [x for _, x in sx.grid(nested, v=[0.2], every=[5], ridge=3.0)] == [
         sx.Batched(sx.Pooled(sx.SemiparametricTS(0.2, ridge=3)), 5)
     ]
@@ -217,6 +218,8 @@ def act(policy, user=None):
         (lambda: sx.SemiGraphTS(ridge=0), "ridge must be above 0"),
         (lambda: sx.PerUser(SEMI).replace(vee=1), "no field 'vee'"),
         (lambda: act(sx.PerUser(SEMI)), "for_user"),
+        (lambda: (own := sx.PerUser(SEMI)).state_of(own.init(2, users=3), -1), "at least 0"),
+        (lambda: sx.Batched(SEMI).estimate(SEMI.init(2)), "Batched.init made"),
         (lambda: act(sx.PerUser(SEMI), 3), "user must be at most 2"),
         (lambda: act(sx.Batched(sx.PerUser(SEMI), 2), np.int64(3)), "user must be at most 2"),
         (lambda: act(sx.PerUser(SEMI), 0.5), "user must be a whole number"),

@@ -49,6 +49,14 @@ def test_an_environment(text, expected, tmp_path):
     assert read_spec(written(tmp_path, text)).env == expected
 
 
+def test_your_own_contexts_and_means_may_take_the_user(tmp_path):
+    code = "def rows(key, t, user): return [[0, 1], [user, 0]]\n"
+    code += "def gains(b, mu, user, t): return b[:, 0]"
+    (tmp_path / "by_user.py").write_text(code)
+    table = 'type = "custom"\ncontexts = "by_user:rows"\nmeans = "by_user:gains"\nusers = 3'
+    assert read_spec(written(tmp_path, table)).env.shape == (2, 2)
+
+
 def test_any_policy_can_be_pooled_and_batched(tmp_path):
     table = (
         'type = "bose"\npooling = ["shared", "per-user", "partial"]\nupdate_every = 5\ndelay = 2'
