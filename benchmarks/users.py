@@ -1,4 +1,4 @@
-"""Time and memory with many users, beside the same policy with one. About 15 minutes.
+"""Time and memory with many users, beside the same policy with one. About 10 minutes.
 
 python benchmarks/users.py           # every row
 python benchmarks/users.py 3000      # those whose name holds this text
@@ -20,7 +20,6 @@ POLICIES = {
     "PerUser": sx.PerUser(SEMI),
     "Pooled": sx.Pooled(SEMI),
     "SemiGraphTS": sx.SemiGraphTS(),
-    "Batched(PerUser)": sx.Batched(sx.PerUser(SEMI), every=450),
 }
 # The first row of each shape is its baseline.
 ROWS = {
@@ -29,7 +28,7 @@ ROWS = {
         *(f"{name} 30" for name in ("PerUser", "Pooled", "SemiGraphTS")),
         *(f"{name} {users}" for users in (300, 3000) for name in ("PerUser", "SemiGraphTS")),
     ],
-    "kim_paik": ["bare 1", "PerUser 30", "PerUser 3000", "Batched(PerUser) 30"],
+    "kim_paik": ["bare 1", "PerUser 30", "PerUser 3000"],
 }
 
 
@@ -53,7 +52,7 @@ def main(wanted=""):
     for shape, (first, *others) in ROWS.items():
         for row in [first, *(row for row in others if wanted in f"{shape} {row}")]:
             runs = 256 if shape == "kim_paik" else 64
-            cell = Cell(policy=f"{shape} {row}", values=1, runs=runs, seconds=10.0, repeats=2)
+            cell = Cell(policy=f"{shape} {row}", values=1, runs=runs, seconds=5.0, repeats=2)
             rate, seconds, peak = measure(cell)
             if row == first:
                 alone = rate

@@ -7,7 +7,6 @@ has length 1 on that axis. An operation with no rule goes through `vmap`, and co
 
 import contextvars
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -88,16 +87,12 @@ def _apply(equation: JaxprEqn, operands: Columns, done: Done) -> Columns:
     primitive, params = equation.primitive, equation.params
     if primitive is lapack.one_at_a_time:
         primitive, params = params["routine"].primitive, dict(params["routine"].params)
-    if any(map(_is_stack, operands)):
-        is_loop = primitive.name == "scan"
-        only_reads = is_loop and not any(
-            map(_is_stack, chain(*parts_of_scan(equation, operands)[1:]))
-        )
-        return (_scan if only_reads else _by_vmap)(equation, operands)
-    if primitive.name in CALLS:
-        return _evaluate(params[CALLS[primitive.name]], operands, done)
     if primitive.name == "cond" and (branch := _our_branch(equation)):
         return _evaluate(branch, operands[1:], done)
+    if any(map(_is_stack, operands)):
+        return (_scan if _only_reads_stacks(equation, operands) else _by_vmap)(equation, operands)
+    if primitive.name in CALLS:
+        return _evaluate(params[CALLS[primitive.name]], operands, done)
     if primitive.name in DECOMPOSITIONS:
         return _evaluate(decomposed(equation), operands)
     results: Any = NotImplemented
@@ -109,6 +104,13 @@ def _apply(equation: JaxprEqn, operands: Columns, done: Done) -> Columns:
     if results is NotImplemented:
         return _by_vmap(equation, operands)
     return results if isinstance(results, list) else [results]
+
+
+def _only_reads_stacks(equation: JaxprEqn, operands: Columns) -> bool:
+    if equation.primitive.name != "scan":
+        return False
+    _, carry, xs = parts_of_scan(equation, operands)
+    return not any(map(_is_stack, carry + xs))
 
 
 def _by_vmap(equation: JaxprEqn, operands: Columns) -> Columns:

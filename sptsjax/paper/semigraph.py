@@ -40,10 +40,10 @@ def contenders(case: str, figure: int) -> dict[str, Policy]:
         "Linear TS shared": LinearTS(v_shared),
     }
     return {
+        OURS: Pooled(SemiparametricTS(baseline="learned")),
         "SemiGraphTS": SemiGraphTS(0.1, ridge),
         "Semiparametric TS per user": PerUser(SemiparametricTS(0.1)),
         "Semiparametric TS shared": SemiparametricTS(0.1),
-        OURS: Pooled(SemiparametricTS(baseline="learned")),
         **(linear if figure == 1 else {}),
         UNIFORM: Uniform(),
     }

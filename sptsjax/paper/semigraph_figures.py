@@ -49,6 +49,6 @@ def over_smoothing(table: pd.DataFrame, looks: dict[str, Any]) -> Figure:
 
 def _with_legend(figure: Figure, table: pd.DataFrame, looks: dict[str, Any]) -> Figure:
     keys = [(Line2D([], [], **looks[policy]), policy) for policy in table.policy.unique()]
-    keys.append((Line2D([], [], color="black", **RING), "the authors' published results"))
+    keys.append((Line2D([], [], color="0.5", **RING), "the authors' published results"))
     style.legend(figure, keys, loc="outside upper center", ncols=3, fontsize="medium")
     return figure

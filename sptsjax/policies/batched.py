@@ -117,7 +117,7 @@ class Batched(Wrapper):
             latest = ledger.latest if self.delay else ledger.versions.arrived
             own = rows.read(latest, checked_user(user))
             shared, own = self.policy.teach(shared, own, *outcome)
-            ledger = self._sent(ledger, t, user, own)
+            ledger = self._sent(ledger, t, user, own, reward)
         else:
             policy = self.policy if user is None else self.policy.for_user(user)
             shared = checked_update(policy, shared, *outcome)
@@ -163,13 +163,16 @@ class Batched(Wrapper):
             return versions.arrived
         return jax.tree.map(lambda *pair: jnp.where(versions.due <= ended, *pair), *versions[:2])
 
-    def _sent(self, ledger: Ledger, t: Array, user: Array, own: PyTree) -> Ledger:
+    def _sent(self, ledger: Ledger, t: Array, user: Array, own: PyTree, reward: Array) -> Ledger:
         """Send off a user's new state, and take in the one that was sent `delay` rounds ago."""
         if self.delay:
             slot, sent = t % self.delay, (jnp.asarray(user, jnp.int32), own)
             latest = rows.written(ledger.latest, user, own)
-            user, own = rows.read(ledger.in_transit, slot)
-            ledger = Ledger(ledger.versions, latest, rows.written(ledger.in_transit, slot, sent))
-        in_use = self._in_use(rows.read(ledger.versions, user), t // self.every)
-        arrived = Versions(own, in_use, self._due(t + 1))
-        return ledger._replace(versions=rows.written(ledger.versions, user, arrived))
+            user, own = taken = rows.read(ledger.in_transit, slot)
+            ledger = Ledger(
+                ledger.versions, latest, rows.written(ledger.in_transit, slot, sent, taken)
+            )
+        old = rows.read(ledger.versions, user)
+        new = Versions(own, self._in_use(old, t // self.every), self._due(t + 1))
+        place = rows.after(user, reward)  # and so after the choice, which read these too
+        return ledger._replace(versions=rows.written(ledger.versions, place, new, old))

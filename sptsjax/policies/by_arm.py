@@ -30,31 +30,30 @@ class ByArm(Policy):
     delegates = True
 
     def choose(self, key: Key, state: State, contexts: Array, available: Array) -> Decision:
-        arms, size = len(contexts), contexts.shape[1] // len(contexts)
-        own = (contexts[arm, None, arm * size : (arm + 1) * size] for arm in range(arms))
-        scores = [regression.whiten(_block(state, i * size, size), x) for i, x in enumerate(own)]
-        means, white = map(jnp.concatenate, zip(*scores))
-        precisions = 1 / jnp.where(available, (white**2).sum(1), 1)
-        each = regression.independent(means, precisions)
-        return self.policy.act(key, each, jnp.eye(arms), available)
+        def score(arm: Array) -> tuple[Array, Array]:
+            (mean,), (white,) = regression.whiten(*_block(state, contexts, arm))
+            return mean, white @ white
+
+        means, variances = jax.vmap(score)(jnp.arange(len(contexts), dtype=jnp.int32))
+        each = regression.independent(means, 1 / jnp.where(available, variances, 1))
+        return self.policy.act(key, each, jnp.eye(len(contexts)), available)
 
     def learn(self, state: State, contexts: Array, decision: Decision, reward: Array) -> State:
-        size = contexts.shape[1] // len(contexts)
-        arm, learns = jnp.maximum(decision.arm, 0).astype(jnp.int32), decision.arm >= 0
-        x, before = (
-            lax.dynamic_slice(contexts, (arm, arm * size), (1, size)),
-            _block(state, arm * size, size),
-        )
-        played = Decision(jnp.where(learns, 0, -1), jnp.ones(1))
-        after = jax.tree.map(
-            lax.optimization_barrier, self.policy.update(before, x, played, reward)
-        )
-        return jax.tree.map(
-            lambda whole, part: lax.dynamic_update_slice(whole, part, [arm * size] * part.ndim),
-            state,
-            after,
-        )
+        arm = jnp.maximum(decision.arm, 0).astype(jnp.int32)
+        played = Decision(jnp.minimum(decision.arm, 0), jnp.ones(1))
+        learned = self.policy.update(*_block(state, contexts, arm), played, reward)
+
+        def with_block(whole: Array, part: Array) -> Array:
+            corner = [arm * length for length in part.shape]
+            return lax.dynamic_update_slice(whole, lax.optimization_barrier(part), corner)
+
+        return jax.tree.map(with_block, state, learned)
 
 
-def _block(state: State, first: Array | int, size: int) -> State:
-    return jax.tree.map(lambda x: lax.dynamic_slice(x, [first] * x.ndim, [size] * x.ndim), state)
+def _block(state: State, contexts: Array, arm: Array) -> tuple[State, Array]:
+    """An arm's regression, and its features as the only row of an array."""
+    size = contexts.shape[1] // len(contexts)
+    own = jax.tree.map(
+        lambda x: lax.dynamic_slice(x, [arm * size] * x.ndim, [size] * x.ndim), state
+    )
+    return own, lax.dynamic_slice(contexts, (arm, arm * size), (1, size))

@@ -134,7 +134,7 @@ def play_round(
     regret, regret_lost = compensated_add(run.regret, run.regret_lost, loss)
     failed_at = note_failure(run.failed_at, jnp.isfinite(reward + loss + nu), t)
     latest = Past(nu, arm, reward, memory)
-    by_user = rows.written(run.by_user, user, None if run.by_user is None else latest)
+    by_user = run.by_user and rows.written(run.by_user, user, latest, past)
     after = Run(state, regret, regret_lost, failed_at, latest, by_user)
     return after, step_of(policy, env, constants, draws, after, decision.probs, run.state, t)
 

@@ -22,6 +22,12 @@ POLICIES = {
 }
 
 
+def copies_in_loops(compiled):
+    inside = compiled.as_text().partition("\nENTRY")[0]
+    assert "1777" in inside
+    return re.findall(r"= (\w+\[[\d,]*1777[\d,]*\])\S* copy\(", inside)
+
+
 def counts(step):
     before, after = (
         step.policy.state_of(x, step.user).t for x in (step.previous_state, step.state)
@@ -72,6 +78,12 @@ def test_no_round_copies_all_the_users(policy, form):
     env = ENV.replace(users=sx.Users(1777, graph=RING))
     block, devices = Block(1, (32, 2)[form]), np.array([jax.devices("cpu")[:1]])
     program = Program(forms_of(policy, env)[form], "", block, devices)
-    text = program.lower().compile(program.form.cpu_options).as_text()
-    inside = text.partition("\nENTRY")[0]
-    assert "1777" in inside and not re.findall(r"\S+ = \w+\[[\d,]*1777[\d,]*\]\S* copy\(", inside)
+    assert copies_in_loops(program.lower().compile(program.form.cpu_options)) == []
+
+
+@pytest.mark.slow
+@pytest.mark.oldest_too
+def test_nor_does_a_round_of_simulate():
+    policy, env = sx.Batched(sx.PerUser(SEMI), 3, 5), ENV.replace(users=1777)
+    play = jax.jit(lambda key: sx.simulate(key, policy, env, 500))
+    assert copies_in_loops(play.lower(jax.random.key(0)).compile()) == []

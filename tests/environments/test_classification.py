@@ -42,6 +42,7 @@ def test_on_the_digits_linucb_makes_the_mistakes_of_a_numpy_loop():
 
 
 @pytest.mark.parametrize("policy", [sx.LinUCB(), sx.EpsilonGreedy(0.3)])
+@pytest.mark.slow
 def test_learning_each_class_apart_changes_nothing(policy):
     rng = np.random.default_rng(0)
     users = sx.Users(2, availability=0.8)

@@ -27,6 +27,7 @@ def test_the_instance_is_the_authors():
     np.testing.assert_array_equal(contexts[0] != 0, np.eye(10).repeat(4, 1))
 
 
+@pytest.mark.slow
 def test_random_users_are_equally_likely_and_each_keeps_a_mu():
     _, user, mu = watch(BASE.replace(mu=sx.SphereMu(), users=7), 7000, "user", "mu")
     assert np.bincount(user.astype(int)) == pytest.approx([1000] * 7, abs=120)
@@ -46,6 +47,7 @@ def test_an_absent_user_is_not_treated_and_teaches_nothing():
     assert trace.state.t == present.sum()
 
 
+@pytest.mark.slow
 def test_contexts_and_availability_may_depend_on_the_user():
     users = sx.Users(3, availability=lambda user, t: user != 1)
     env = BASE.replace(contexts=lambda key, t, user: jnp.full((2, 2), user), users=users)
@@ -66,6 +68,7 @@ def test_names_that_a_part_already_had_keep_their_meaning():
     assert contexts.max() == 3 and nu.tolist() == [0, 0, 1]
 
 
+@pytest.mark.slow
 def test_an_availability_that_is_no_probability_fails_the_run():
     users = sx.Users(2, availability=lambda user, t: jnp.where(t < 4, 0.5, jnp.nan))
     assert watch(BASE.replace(users=users), 5)[0].failed_at == 4
@@ -109,6 +112,7 @@ def test_a_confounder_remembers_each_user_apart(users):
         (sx.Drifting([-2, 0], 50), lambda b, t: b @ [1 - 2 * min(t / 50, 1), -1]),
     ],
 )
+@pytest.mark.slow
 def test_rewards_and_regret_use_the_true_means(means, formula):
     trace, contexts = watch(BASE.replace(means=means, **{"noise.sd": 0}), 100, "contexts")
     true = np.array([formula(b, t) for t, b in enumerate(contexts, 1)])
@@ -116,6 +120,7 @@ def test_rewards_and_regret_use_the_true_means(means, formula):
     np.testing.assert_allclose(trace.regret, np.cumsum(true.max(1) - earned), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_with_no_mu_there_is_no_error(tmp_path):
     env = sx.Environment(sx.Ball(2, 2), means=lambda contexts, mu, user, t: contexts[:, 0] ** 2)
     sx.sweep({"p": sx.LinUCB()}, env, runs=4, horizon=20, store=tmp_path)
@@ -126,6 +131,7 @@ def test_with_no_mu_there_is_no_error(tmp_path):
         watch(env, 5, "mu")
 
 
+@pytest.mark.slow
 def test_the_error_is_the_mean_over_users():
     mu, policy = np.random.default_rng(0).normal(size=(3, 2)), sx.PerUser(sx.LinUCB())
     env = BASE.replace(mu=mu, users=3)

@@ -15,6 +15,7 @@ def clicks(names, rows=3000):
     return pd.DataFrame({"who": np.array(names)[user], "arm": arm, "reward": 1 * (user == arm)})
 
 
+@pytest.mark.slow
 def test_each_user_is_learned_apart_and_numbered_in_order(tmp_path):
     clicks([7, 10, 200]).to_csv(tmp_path / "log.csv", sep=";")
     log = sx.Log(tmp_path / "log.csv", propensity="uniform", user_id="Who")

@@ -60,7 +60,9 @@ def compare(policy, model, arms, rounds, shift=0.0, scale=1.0, atol=2e-4):
     return state
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [x if x == "late pooled" else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
+)
 def test_probabilities_agree_with_the_oracle_at_every_step(name):
     policy, make = CASES[name]
     state = compare(policy, model := make(), arms=2, rounds=120)
@@ -116,6 +118,7 @@ def receipts(policy, rounds=24, users=3):
 
 @pytest.mark.parametrize("pool", [lambda policy: policy, sx.PerUser], ids=["shared", "per user"])
 @pytest.mark.parametrize(("every", "delay"), [(1, 5), (4, 0), (4, 5), (5, 2)])
+@pytest.mark.slow
 def test_no_reward_is_used_before_it_arrives_and_none_is_lost(pool, every, delay):
     known, present = receipts(sx.Batched(pool(Receipts()), every, delay))
     t = np.arange(1, 25)
@@ -124,6 +127,7 @@ def test_no_reward_is_used_before_it_arrives_and_none_is_lost(pool, every, delay
     np.testing.assert_array_equal(known, is_due * present)
 
 
+@pytest.mark.slow
 def test_batches_nest():
     known, present = receipts(sx.Batched(sx.Batched(sx.PerUser(Receipts()), 3), 1, 2))
     t = np.arange(1, 25)
@@ -138,6 +142,7 @@ def test_inside_per_user_a_batch_counts_that_users_rounds():
     assert policy.estimate(state).tolist() == [[2], [0]]
 
 
+@pytest.mark.slow
 def test_a_batch_of_one_with_no_delay_is_the_bare_policy():
     policy, env = sx.SemiparametricTS(baseline="learned"), sx.kim_paik()
     both = {"bare": policy, "batched": sx.Batched(policy, every=1, delay=0)}
