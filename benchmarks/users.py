@@ -14,6 +14,7 @@ from sptsjax.benchmark.tables import print_header, print_row
 
 AUTHORS_RATE = 178  # rounds a second, of their program for SemiGraphTS
 DEGREE = 12  # as in their graph of 30 users
+FEW_RUNS = 4  # where a block holds one run anyway
 SEMI = sx.SemiparametricTS()
 POLICIES = {
     "bare": SEMI,
@@ -42,7 +43,13 @@ def environment(shape, users):
 def player(cell):
     shape, name, users = cell.policy.split()
     env, options = environment(shape, int(users)), {"records": 10, "progress": False}
-    return lambda horizon: sx.sweep(POLICIES[name], env, runs=cell.runs, horizon=horizon, **options)
+
+    def play(horizon):
+        sx.sweep(POLICIES[name], env, runs=cell.runs, horizon=horizon, **options)
+
+    if cell.runs == FEW_RUNS:  # or the time would all go on making the users' first states
+        play.shortest = 5 * int(users)
+    return play
 
 
 def main(wanted=""):
@@ -51,7 +58,7 @@ def main(wanted=""):
     print_header("shape", "policy", "users", *titles)
     for shape, (first, *others) in ROWS.items():
         for row in [first, *(row for row in others if wanted in f"{shape} {row}")]:
-            runs = 256 if shape == "kim_paik" else 64
+            runs = 256 if shape == "kim_paik" else FEW_RUNS if "3000" in row else 64
             cell = Cell(policy=f"{shape} {row}", values=1, runs=runs, seconds=5.0, repeats=2)
             rate, seconds, peak = measure(cell)
             if row == first:

@@ -49,6 +49,7 @@ INTERNAL = {
     "Environment": {"offer", "draw_mu", "mean_rewards"},
     "Classification": {"offer"},
     "Policy": {"start_among"},
+    "Users": {"visit"},
     "Log": {"read", "refuse_overlap"},
     "Results": {"view", "sample", "scarcity"},
     "Tuning": {"split", "planned", "environments", "fresh"},

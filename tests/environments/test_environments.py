@@ -1,5 +1,7 @@
 """Each part of an environment against its distribution or its formula."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -209,7 +211,9 @@ def test_every_part_has_a_scalar_form(name):
 @pytest.mark.parametrize("name", PARTS)
 def test_every_part_can_be_named_in_a_spec(name, tmp_path):
     field, part = PARTS[name]
-    keys = [f"{key} = {np.asarray(getattr(part, key)).tolist()}" for key in part.fields()]
+    keys = [
+        f"{key} = {json.dumps(np.asarray(getattr(part, key)).tolist())}" for key in part.fields()
+    ]
     table = ", ".join([f'type = "{name.removeprefix(field + "-")}"', *keys])
     parts = {"contexts": f'{{ type = "fixed", rows = {ROWS.tolist()} }}', "mu": "[1, 0, 0]"}
     lines = [f"{key} = {value}" for key, value in (parts | {field: f"{{ {table} }}"}).items()]

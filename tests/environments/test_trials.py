@@ -16,6 +16,7 @@ def watch(env, horizon, *names, policy=None):
     return trace, *(np.asarray(trace.observed[name]) for name in names)
 
 
+@pytest.mark.slow
 def test_the_instance_is_the_authors():
     env = sx.choi_kim()
     lists = env.users.graph.lists
@@ -34,6 +35,7 @@ def test_random_users_are_equally_likely_and_each_keeps_a_mu():
     assert len(np.unique(mu, axis=0)) == len(np.unique(np.c_[user, mu], axis=0)) == 7
 
 
+@pytest.mark.slow
 def test_an_absent_user_is_not_treated_and_teaches_nothing():
     users = sx.Users(4, "in-turn", availability=0.75, stagger=100, stay=1200)
     names = "user", "present", "loss"
@@ -56,6 +58,7 @@ def test_contexts_and_availability_may_depend_on_the_user():
     np.testing.assert_array_equal(present, user != 1)
 
 
+@pytest.mark.slow
 def test_names_that_a_part_already_had_keep_their_meaning():
     class Shift(sx.Component):
         start: float = 2.0

@@ -87,6 +87,7 @@ def test_rounding_never_splits_identical_arms(kind, arms, dim):
     np.testing.assert_allclose(probs, 1 / arms, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_only_the_semiparametric_estimate_converges_in_case_ii():
     policies = {"semi": sx.SemiparametricTS(v=1.0), "linear": sx.LinearTS(v=1.0)}
     results = sx.sweep(policies, sx.kim_paik(2, "ii"), runs=16, horizon=300_000, records=100)

@@ -55,6 +55,8 @@ def assert_as_plain(function, *arguments, lanes=1):
         assert close.reshape(*x.shape[:lanes], -1).all(-1).mean() >= 0.9
 
 
+@pytest.mark.slow
+@pytest.mark.oldest_too
 def test_the_whole_trace_with_observers():
     observe = {"probs": lambda step: step.decision.probs, "loss": sx.Total(lambda step: step.loss)}
     assert_as_plain(jax.vmap(functools.partial(run, observe=observe)), KEYS)
@@ -146,6 +148,8 @@ def test_what_only_start_reads_keeps_the_engine():
     assert calls_back(jax.vmap(regret), KEYS, np.zeros((21, 70_000, 2), np.float32))
 
 
+@pytest.mark.slow
+@pytest.mark.oldest_too
 def test_an_exported_program_stands_alone():
     batched = jax.jit(jax.vmap(lambda words: run(words).regret[-1]))
     words = jax.random.key_data(KEYS)

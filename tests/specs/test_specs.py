@@ -141,7 +141,7 @@ def test_a_faulty_module_is_explained(read, tmp_path, source, name, message):
         ({"environment": ""}, "needs an [environment] table or a [log]"),
         ({"environment": "[enviroment]"}, "did you mean 'environment'"),
         ({"environment": '[environment]\ntype = "kim_paik"'}, "did you mean 'kim-paik'"),
-        ({"environment": '[environment]\ntype = "custom"'}, "needs a value for contexts and mu"),
+        ({"environment": '[environment]\ntype = "custom"'}, "needs a value for contexts"),
         ({"environment": ENVIRONMENT + "arms = 2.5"}, "arms must be a whole number"),
         ({"environment": ENVIRONMENT + "noise.sdd = 1"}, "did you mean 'sd'"),
         ({"environment": ENVIRONMENT + "noise = 0.1"}, "noise must be a table"),
