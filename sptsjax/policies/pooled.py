@@ -50,9 +50,10 @@ class Pooled(UserWrapper):
 
     Example:
         >>> policy, env = sx.Pooled(sx.LinUCB()), sx.kim_paik(case="i").replace(users=20)
-        >>> trace = sx.simulate(jax.random.key(0), policy, env, 2000)  # all have one mu
-        >>> bool(policy.share(trace.state) > 0.5)
-        True
+        >>> worlds = env, env.replace(mu=sx.SphereMu())  # one mu for all, or one each
+        >>> traces = [sx.simulate(jax.random.key(0), policy, x, 2000) for x in worlds]
+        >>> [bool(policy.share(trace.state) > 0.01) for trace in traces]
+        [True, False]
     """
 
     def validate(self) -> None:

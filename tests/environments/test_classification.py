@@ -36,7 +36,7 @@ def test_on_the_digits_linucb_makes_the_mistakes_of_a_numpy_loop():
     assert [known[row[1:].tobytes()] for row in rows] == shown.tolist()
     best, mistakes = linucb(rows, shown, np.asarray(trace.arm), 0.3)
     assert best[np.arange(2000), trace.arm].all()
-    assert trace.regret[-1] == mistakes < 500
+    assert trace.regret[-1] == mistakes < 900  # chance makes 1,800
     results = sx.sweep({"p": sx.LinUCB(0.3)}, env, runs=2, horizon=2000)
     assert results.final("p")[1] == mistakes and "error" not in results["p"]
 

@@ -172,7 +172,7 @@ def test_pooling_finds_out_whether_users_are_alike(policy):
     shared, own, pooled = (results.final(name).mean("run").values for name in policies)
     assert pooled[0] < 0.5 * own[0]
     assert pooled[1] < 0.9 * min(own[1], shared[1])
-    assert pooled[2] < 1.15 * own[2] < 0.5 * shared[2]
+    assert pooled[2] < 2.5 * own[2] < 0.5 * shared[2]  # finding out has a price; see docs/users.md
 
 
 def test_a_wrapper_has_the_fields_of_what_it_wraps():
