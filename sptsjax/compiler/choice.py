@@ -14,7 +14,7 @@ from sptsjax.compiler.graph import Unsupported
 from sptsjax.compiler.recurrence import Recurrence
 from sptsjax.compiler.rewrite import CALLS
 from sptsjax.compiler.scalars import ScalarStep
-from sptsjax.compiler.stacks import MOST_HELD, footprint
+from sptsjax.compiler.stacks import MOST_HELD
 from sptsjax.core import checks
 from sptsjax.core.trees import bytes_of
 from sptsjax.core.types import Device
@@ -65,7 +65,7 @@ def _suits_scalars(step: ScalarStep, device: Device, runs: int) -> bool:
 
 
 def _suits_columns(recurrence: Recurrence, runs: int) -> bool:
-    held, touched, widest = footprint(recurrence)
+    held, touched, widest = recurrence.footprint
     fits = bytes_of(recurrence.carry) <= MOST_BYTES_IN_COLUMNS
     if touched < held:  # its rows come from memory anyway, so only each matrix must be small
         fits = 4 * widest <= MOST_BYTES_IN_COLUMNS and COLUMN_RUNS * held <= MOST_HELD

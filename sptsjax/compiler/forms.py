@@ -23,7 +23,6 @@ from sptsjax.compiler.launches import Arrays, Draws, Pairing, Play, play_in_know
 from sptsjax.compiler.recurrence import Carry, Recurrence
 from sptsjax.compiler.scalars import ScalarStep
 from sptsjax.compiler.schedule import BY_LANE, BY_RUN, BY_VALUE, SHARED
-from sptsjax.compiler.stacks import stacks_in
 from sptsjax.compiler.tables import Table, nodes_in
 from sptsjax.core import lapack
 from sptsjax.core.trees import filled_out, leaves_at
@@ -220,7 +219,7 @@ class ColumnForm(ArrayForm):
     def __init__(self, recurrence: Recurrence) -> None:
         super().__init__(recurrence)
         self.cpu_options = COLUMN_OPTIONS
-        stacks = stacks_in(recurrence)
+        stacks = recurrence.stacks
         self._is_stack = [leaf in stacks for leaf in self.carried]
 
     def over_runs(self, lane: Callable[..., PyTree], keys: Array, state: Arrays) -> PyTree:

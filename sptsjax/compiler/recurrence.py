@@ -10,6 +10,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr
 from jax.interpreters import partial_eval
 
+from sptsjax.compiler.stacks import Footprint, footprint, stacks_in
 from sptsjax.core.trees import shapes_of
 from sptsjax.core.types import KeyWords, Leaves, PyTree
 
@@ -81,6 +82,15 @@ class Recurrence:
         jaxpr, records = self.traced
         count, last = len(jax.tree.leaves(self.carry)), len(jaxpr.in_avals) - 1  # that one is t
         return needed_leaves(jaxpr, range(last - count, last), len(records), self.kept_leaves)
+
+    @functools.cached_property
+    def stacks(self) -> set[int]:
+        """The same for those of which a step rewrites one row."""
+        return stacks_in(self.traced.jaxpr.jaxpr, len(jax.tree.leaves(self.carry)))
+
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        return footprint(jax.tree.leaves(self.carry), self.needed_leaves, self.stacks)
 
     def over_values(
         self, function: Callable[..., PyTree], values: int, settings: Leaves, *rest: PyTree

@@ -4,17 +4,16 @@ from typing import NamedTuple, cast
 
 import jax
 from jax.core import ShapedArray
+from jax.extend.core import Jaxpr
 
-from sptsjax.compiler.recurrence import Recurrence
 from sptsjax.core.trees import bytes_of
 
 MOST_HELD = 2**29  # bytes of stacks in one block on a CPU, unless a single lane has more
 FEWEST_ROWS = 5  # among fewer, selecting is quicker than looking up
 
 
-def stacks_in(recurrence: Recurrence) -> set[int]:
-    """Their places among the carry's leaves, with those of any leaf that is a copy of one."""
-    jaxpr, count = recurrence.traced.jaxpr.jaxpr, len(jax.tree.leaves(recurrence.carry))
+def stacks_in(jaxpr: Jaxpr, count: int) -> set[int]:
+    """Their places among the carry's `count` leaves, and those of any leaf that copies one."""
     before, after = jaxpr.invars[-1 - count : -1], jaxpr.outvars[:count]
     origins = {id(x): at for at, x in enumerate(before)}
     for equation in jaxpr.eqns:
@@ -37,8 +36,7 @@ class Footprint(NamedTuple):
     widest: int  # of those rows and the other arrays
 
 
-def footprint(recurrence: Recurrence) -> Footprint:
-    stacks, leaves = stacks_in(recurrence), jax.tree.leaves(recurrence.carry)
-    sizes = {at: bytes_of(leaves[at]) for at in recurrence.needed_leaves}
+def footprint(leaves: list[jax.ShapeDtypeStruct], needed: list[int], stacks: set[int]) -> Footprint:
+    sizes = {at: bytes_of(leaves[at]) for at in needed}
     rows = [size // leaves[at].shape[0] if at in stacks else size for at, size in sizes.items()]
     return Footprint(sum(sizes.values()), sum(rows), max(rows, default=0))

@@ -22,12 +22,16 @@ _AS_GIVEN = {"allow_negative_indices": False}
 
 def stacked(row: PyTree, count: int, of_what: str) -> PyTree:
     """`count` copies, along a new first axis of every array."""
-    if (size := count * bytes_of(shapes_of(row))) > MAX_STACK_BYTES:
+    check_size(count * bytes_of(shapes_of(row)), f"{count:,} {of_what}")
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), row)
+
+
+def check_size(size: int, of_what: str) -> None:
+    if size > MAX_STACK_BYTES:
         raise InputError(
-            f"one run would keep {size / 1e9:,.1f} GB for {count:,} {of_what}, and the limit is "
+            f"one run would keep {size / 1e9:,.1f} GB for {of_what}, and the limit is "
             f"{MAX_STACK_BYTES / 1e9:g} GB; use fewer of those, or fewer features"
         )
-    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), row)
 
 
 def read(stack: PyTree, at: Array) -> PyTree:

@@ -54,6 +54,7 @@ class Classification(Environment):
     confounder: Callable[..., Any] = Constant()
     noise: Callable[..., Any] = GaussianNoise(0.0)
     users: Any = None
+    has_separate_arms: ClassVar[bool] = True
     # The data take the place of these fields.
     contexts: ClassVar[Any] = None  # type: ignore[misc]
     mu: ClassVar[Any] = None  # type: ignore[misc]

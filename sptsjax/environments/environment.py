@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +65,8 @@ class Environment(Component):
     noise: Callable[..., Any] = GaussianNoise()
     means: Callable[..., Any] | None = None
     users: Any = None
+
+    has_separate_arms: ClassVar[bool] = False  # arm i's context is zero outside the i-th block
 
     def validate(self) -> None:
         self._validate_shared_parts()

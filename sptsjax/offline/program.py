@@ -12,6 +12,7 @@ from jax.stages import Compiled
 
 from sptsjax.compiler.fusion import COLUMN_OPTIONS, Options
 from sptsjax.compiler.recurrence import needed_leaves
+from sptsjax.core.rows import IS_OLD_XLA
 from sptsjax.core.trees import filled_out, leaves_at, shapes_of
 from sptsjax.core.types import Device, Leaves, PyTree
 from sptsjax.logs.recording import ContextShape, Recording
@@ -28,7 +29,7 @@ from sptsjax.runtime.source import RunOptions
 # One run's arrays are small. Handing one to another thread, or cutting a sum into a tree for a
 # library, takes longer than the work, and each core has a task of its own.
 _SKIPPED = "cpu-parallel-task-assigner"
-if jax.__version_info__ < (0, 11):  # it needs the barriers kept, and then aborts on a hoisted loop
+if IS_OLD_XLA:  # it needs the barriers kept, and then aborts on a hoisted loop
     _SKIPPED = COLUMN_OPTIONS["xla_disable_hlo_passes"]
 CPU_OPTIONS: Options = COLUMN_OPTIONS | {
     "xla_disable_hlo_passes": f"{_SKIPPED},tree_reduction_rewriter",

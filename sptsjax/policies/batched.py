@@ -5,6 +5,7 @@ It therefore learns at once, and chooses from the state that is due. No round do
 work, and none copies every user's state.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from jax import Array
 from sptsjax.core import checks, rows
 from sptsjax.core.errors import InputError
 from sptsjax.core.graphs import Neighbours
+from sptsjax.core.trees import bytes_of
 from sptsjax.core.types import PolicyState, PyTree
 from sptsjax.policies.choice import Decision
 from sptsjax.policies.contract import checked_update
@@ -82,6 +84,13 @@ class Batched(Wrapper):
         return self.policy.needs_users
 
     def start_among(self, dim: int, users: int | None, graph: Neighbours | None) -> Backlog:
+        start = functools.partial(self._first_backlog, dim, users, graph)
+        if self.needs_users:  # each stack may be within the limit, and their sum not
+            copies = f"{users:,} users, with the earlier states that Batched chooses from"
+            rows.check_size(bytes_of(jax.eval_shape(start)), copies)
+        return start()
+
+    def _first_backlog(self, dim: int, users: int | None, graph: Neighbours | None) -> Backlog:
         first, zero = self.policy.init(dim, users=users, graph=graph), jnp.zeros((), "int32")
         ledger = None
         if isinstance(self.policy, UserPolicy):

@@ -13,6 +13,12 @@ from sptsjax.policies.linear_ts import LinearTS
 from sptsjax.policies.linucb import LinUCB
 from sptsjax.policies.regression import State
 
+FEWEST_BY_ARM = 70  # features; with fewer, one regression in columns is as quick
+
+
+def by_arm_if_quicker(policy: Policy, dim: int) -> Policy:
+    return ByArm(policy) if is_separable(policy) and dim >= FEWEST_BY_ARM else policy
+
 
 def is_separable(policy: Policy) -> bool:
     """These judge an arm by its mean and its width alone. A subclass might not."""

@@ -13,18 +13,15 @@ from sptsjax.core.errors import InputError
 from sptsjax.core.numerics import compensated_add
 from sptsjax.core.trees import types_of
 from sptsjax.core.types import Key, KeyWords, PolicyState, PyTree
-from sptsjax.environments.classification import Classification
 from sptsjax.environments.confounders import Situation
 from sptsjax.environments.environment import ArmSet, Environment
 from sptsjax.environments.users import Visit
 from sptsjax.policies.base import Policy, check_policy_type
-from sptsjax.policies.by_arm import ByArm, is_separable
+from sptsjax.policies.by_arm import by_arm_if_quicker
 from sptsjax.policies.choice import Decision, Played
 from sptsjax.policies.contract import check_decision, checked_update
 from sptsjax.rounds.keys import as_key
 from sptsjax.rounds.step import Step, Truth, mean_of
-
-FEWEST_BY_ARM = 70  # features; with fewer, one regression in columns is as quick
 
 
 class RunConstants(NamedTuple):
@@ -111,9 +108,8 @@ def play_round(
 ) -> tuple[Run, Step]:
     (user, present, _), (contexts, available, _), (confounder_key, noise_key, policy_key) = draws
     served = policy.for_user(user)
-    has_blocks = began_afresh and isinstance(env, Classification)  # a given B may be any matrix
-    if has_blocks and is_separable(policy) and contexts.shape[1] >= FEWEST_BY_ARM:
-        served = ByArm(policy)
+    if began_afresh and env.has_separate_arms:  # a B that was given may be any matrix
+        served = by_arm_if_quicker(served, contexts.shape[1])
     decision = served.act(policy_key, run.state, contexts, available)
     check_decision(policy, decision, len(contexts))
     means = env.mean_rewards(draws.arms, constants.mu_of(user), user, t)

@@ -17,7 +17,6 @@ from sptsjax.compiler.fusion import CPU_OPTIONS, Options, check_options
 from sptsjax.compiler.kernels import Block
 from sptsjax.compiler.launches import Arrays
 from sptsjax.compiler.recurrence import Carry
-from sptsjax.compiler.stacks import footprint
 from sptsjax.core.trees import shapes_of
 from sptsjax.core.types import Leaves, PyTree
 from sptsjax.rounds.keys import as_key, seed_words
@@ -62,7 +61,7 @@ class Program:
         stops = STEPS_PER_CALL if self.recurrence.stops_at_every_step else STOPS_PER_CALL
         self.stops_per_call = max(1, min(stops, most // numbers))
         # Copying a large state in each call could take longer than the call's steps.
-        self.uses_up_state = footprint(self.recurrence).held > LARGEST_COPIED
+        self.uses_up_state = self.recurrence.footprint.held > LARGEST_COPIED
         lanes = self.recurrence.swept, self.recurrence.kept_leaves, block, devices.shape
         self.identity = code, form.name, lanes, self.stops_per_call
         self._settings = [VALUES if swept else EVERYWHERE for swept in self.recurrence.swept]

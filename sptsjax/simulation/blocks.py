@@ -7,7 +7,7 @@ import numpy as np
 
 from sptsjax.compiler.forms import COLUMN_RUNS, ColumnForm, Form, ScalarForm
 from sptsjax.compiler.kernels import Block
-from sptsjax.compiler.stacks import MOST_HELD, footprint
+from sptsjax.compiler.stacks import MOST_HELD
 from sptsjax.core.types import Device
 from sptsjax.runtime.tasks import even_size
 
@@ -38,7 +38,7 @@ def arrange(devices: Sequence[Device], values: int, runs: int) -> np.ndarray:
 
 def cpu_block(form: Form, lane_bytes: int, values: int, runs: int, workers: int) -> Block:
     """The largest block that suits a core and leaves work for every worker."""
-    held, touched, _ = footprint(form.recurrence)
+    held, touched, _ = form.recurrence.footprint
     if touched < held:  # the rest of a stack does not crowd the cache
         lane_bytes = 16 * touched
     if isinstance(form, ColumnForm):

@@ -11,7 +11,7 @@ import numpy as np
 from sptsjax.compiler.choice import choose_forms, wanted_form
 from sptsjax.compiler.forms import COLUMN_RUNS, Form
 from sptsjax.compiler.launches import Arrays
-from sptsjax.compiler.stacks import MOST_HELD, footprint
+from sptsjax.compiler.stacks import MOST_HELD
 from sptsjax.core.description import describe
 from sptsjax.core.errors import InputError
 from sptsjax.core.trees import bytes_of
@@ -119,7 +119,7 @@ class Simulator:
 
     def _stack_bytes(self, group: _Group, runs: int) -> int:
         """Of a block's state with its stacks, and of a checkpoint of it."""
-        held, touched, _ = footprint(group.recurrence)
+        held, touched, _ = group.recurrence.footprint
         lanes = len(group.keys) * max(runs, COLUMN_RUNS)
         return 2 * min(lanes * (held - touched), MOST_HELD)
 

@@ -204,6 +204,7 @@ def fill_the_disk(monkeypatch, after):
         if next(writes) >= after:
             raise OSError(errno.ENOSPC, "No space left on device")
 
+    monkeypatch.setenv("SPTSJAX_CACHE", "")  # saving programs would use up those writes
     monkeypatch.setattr(loop, "SECONDS_PER_CHECKPOINT", 0)
     monkeypatch.setattr(program, "STOPS_PER_CALL", 1)
     monkeypatch.setattr(os, "fsync", fsync)
