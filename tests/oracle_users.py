@@ -51,14 +51,15 @@ class Pooled(PerUser):
 
     def __init__(self, make, users):
         super().__init__(make, users)
-        self.everyone, self.rounds, self.log_worth, self.squares = make(), 0, np.log(100), 0.0
+        self.everyone, self.rounds, self.log_worth, self.squares = make(), 0, 0.0, 0.0
         self.ridge = self.everyone.B[0, 0]
 
     def fit(self, user, nudge=0.0):
         own, worth = self.own[user], np.exp(self.log_worth + nudge)
         fit, w = copy.copy(own), worth / (worth + self.rounds)
         fit.B = w * self.everyone.B + (1 - w) * own.B
-        fit.y = w * self.everyone.y + (1 - w) * (own.y + self.ridge * self.everyone.mu_hat)
+        m = self.everyone.mu_hat * np.exp(self.log_worth) / (np.exp(self.log_worth) + 3)
+        fit.y = w * self.everyone.y + (1 - w) * (own.y + self.ridge * m)
         return fit
 
     def update(self, user, *outcome):
@@ -70,8 +71,8 @@ class Pooled(PerUser):
         self.rounds += 1
         up, down = (dy @ m - m @ dB @ m / 2 for m in estimates)
         self.squares += (gain := before.y.any() * (up - down) / 2e-5) ** 2
-        step = 0.5 * gain / self.squares**0.5 if self.squares else 0
-        self.log_worth = np.clip(self.log_worth + step, *np.log([0.1, 100 * (self.rounds + 99)]))
+        step = gain / self.squares**0.5 if self.squares else 0
+        self.log_worth = np.clip(self.log_worth + step, *np.log([0.1, 100 * self.rounds]))
 
 
 class Batched:

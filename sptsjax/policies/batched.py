@@ -85,7 +85,7 @@ class Batched(Wrapper):
 
     def start_among(self, dim: int, users: int | None, graph: Neighbours | None) -> Backlog:
         start = functools.partial(self._first_backlog, dim, users, graph)
-        if self.needs_users:  # each stack may be within the limit, and their sum not
+        if self.needs_users and users:  # each stack may be within the limit, and their sum not
             copies = f"{users:,} users, with the earlier states that Batched chooses from"
             rows.check_size(bytes_of(jax.eval_shape(start)), copies)
         return start()

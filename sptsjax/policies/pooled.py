@@ -20,9 +20,9 @@ from sptsjax.policies.factor import Factor
 from sptsjax.policies.per_user import Roster, RowOf, UserWrapper
 from sptsjax.policies.regression import State, factor_of, residual, solve
 
-FIRST_WORTH = 100.0  # rounds
+FIRST_WORTH = 1.0  # rounds; a user who starts out too sure stops exploring, and never finds out
+WORTH_OF_HALF_PULL = 3.0
 LEAST_WORTH, MOST_ODDS = 0.1, 100.0  # beyond these nothing changes, and the way back would be long
-STEP = 0.5
 
 
 class Population(NamedTuple):
@@ -35,14 +35,15 @@ class Pooled(UserWrapper):
     """Let each user learn from the others, by as much as the data show them to be alike.
 
     It keeps the policy's regression for each user j, and once more for all of them together. The
-    user's ridge pulls toward everyone's estimate m, and not toward zero. Their arm is chosen from
+    user's arm is chosen from
 
         B = w B_all + (1 - w) B_j        y = w y_all + (1 - w) (y_j + ridge m)
 
-    So w = 0 is nearly `PerUser`, and w = 1 is the bare policy. Each reward moves w toward the
-    value that would have predicted it best. There is no graph, and nothing to tune. Whatever else
-    the policy keeps, such as a reward baseline, is each user's own. It is our own design, and has
-    no proof.
+    The ridge pulls toward m, which is everyone's estimate if users are alike, and fades to zero if
+    they are not. So w = 0 is `PerUser`, and w = 1 is the bare policy. Each reward moves w toward
+    the value that would have predicted it best. There is no graph, and nothing to tune. Whatever
+    else the policy keeps, such as a reward baseline, is each user's own. It is our own design, and
+    has no proof.
 
     Args:
         policy: one that keeps a regression, as all the built-in ones but `Uniform` do. `grid` and
@@ -88,7 +89,7 @@ class Pooled(UserWrapper):
 
     def view(self, shared: Population, row_of: RowOf, user: Array) -> PolicyState:
         own = row_of(user)
-        return _with_regressions(own, self._blends(shared, own))
+        return _with_regressions(own, _blends(shared, own, self._pulls(shared)))
 
     def teach(
         self,
@@ -98,7 +99,8 @@ class Pooled(UserWrapper):
         decision: Decision,
         reward: Array,
     ) -> tuple[Population, PolicyState]:
-        before, blends = _regressions_in(own), list(map(factor_of, self._blends(shared, own)))
+        before, pulls = _regressions_in(own), self._pulls(shared)
+        blends = list(map(factor_of, _blends(shared, own, pulls)))
 
         def learn(regressions: list[State]) -> PolicyState:
             """With this user's baseline, which knows their level. It may need a factor."""
@@ -114,16 +116,18 @@ class Pooled(UserWrapper):
 
         learned, rounds = learn(before), shared.regressions[0].t + (decision.arm >= 0)
         everyone = _regressions_in(learn(shared.regressions))
-        gain = _gain(before[0], _regressions_in(learned)[0], blends[0], self._pulls(shared)[0])
+        gain = _gain(before[0], _regressions_in(learned)[0], blends[0], pulls[0])
         everyone = [x._replace(t=rounds, baseline=()) for x in everyone]
         return _climbed(shared, gain)._replace(regressions=everyone), learned
 
     def _pulls(self, shared: Population) -> list[Array]:
-        return [self.policy.ridge * solve(everyone) for everyone in shared.regressions]
+        strength = self.policy.ridge / (1 + WORTH_OF_HALF_PULL * jnp.exp(-shared.log_worth))
+        return [strength * solve(everyone) for everyone in shared.regressions]
 
-    def _blends(self, shared: Population, own: PolicyState) -> list[State]:
-        parts = zip(_regressions_in(own), shared.regressions, self._pulls(shared))
-        return [_blend(*part, _share(shared)) for part in parts]
+
+def _blends(shared: Population, own: PolicyState, pulls: list[Array]) -> list[State]:
+    parts = zip(_regressions_in(own), shared.regressions, pulls)
+    return [_blend(*part, _share(shared)) for part in parts]
 
 
 def _share(shared: Population) -> Array:
@@ -135,7 +139,7 @@ def _climbed(shared: Population, gain: Array) -> Population:
     """A step of AdaGrad, to which the rewards' unit does not matter."""
     slope = (1 - _share(shared)) * gain
     squares = shared.squares + slope**2
-    log_worth = shared.log_worth + STEP * jnp.where(squares > 0, slope * lax.rsqrt(squares), 0)
+    log_worth = shared.log_worth + jnp.where(squares > 0, slope * lax.rsqrt(squares), 0)
     most = jnp.log(MOST_ODDS * (shared.regressions[0].t + FIRST_WORTH))
     log_worth = jnp.clip(log_worth, math.log(LEAST_WORTH), most)
     return shared._replace(log_worth=log_worth, squares=squares)
@@ -170,5 +174,5 @@ def _gain(before: State, after: State, blend: Factor, pull: Array) -> Array:
     """
     old, new = (residual(state, factor.solve(blend)) for state in (before, after))
     away, surprise = factor.coordinates(blend, jnp.stack([old + pull, new - old]))
-    # A user with no data gets m whatever w is, and AdaGrad would magnify the rounding.
+    # A user with no data has next to no slope, and AdaGrad would magnify its rounding.
     return jnp.where(before.y.any(), -(away * surprise) @ factor.inverse_D(blend), 0)

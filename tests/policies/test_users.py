@@ -168,11 +168,13 @@ def test_pooling_finds_out_whether_users_are_alike(policy):
         return sx.Environment(sx.Ball(2, 4), mu, sx.Constant(0.5), users=20)
 
     policies = {"shared": policy, "own": sx.PerUser(policy), "pooled": sx.Pooled(policy)}
-    results = sx.sweep(policies, sx.grid(world, sd=[0, 0.15, 1]), runs=32, horizon=4000, records=1)
+    worlds = sx.grid(world, sd=[0, 0.15, 0.25, 1])
+    results = sx.sweep(policies, worlds, runs=32, horizon=4000, records=1)
     shared, own, pooled = (results.final(name).mean("run").values for name in policies)
     assert pooled[0] < 0.5 * own[0]
-    assert pooled[1] < 0.9 * min(own[1], shared[1])
-    assert pooled[2] < 2.5 * own[2] < 0.5 * shared[2]  # finding out has a price; see docs/users.md
+    assert pooled[1] < min(own[1], shared[1])
+    assert pooled[2] < 0.9 * min(own[2], shared[2])
+    assert pooled[3] < 1.15 * own[3] < 0.5 * shared[3]
 
 
 def test_a_wrapper_has_the_fields_of_what_it_wraps():
@@ -214,6 +216,7 @@ def act(policy, user=None):
         (lambda: play(sx.SemiGraphTS(), sx.kim_paik().replace(users=3)), "needs a graph"),
         (lambda: play(sx.Pooled(sx.Uniform()), sx.choi_kim()), "keeps a regression"),
         (lambda: play(sx.PerUser(SEMI), sx.kim_paik().replace(users=10**6)), "limit is 1 GB"),
+        (lambda: sx.Batched(sx.PerUser(SEMI), 5).init(40, users=30_000), "1.6 GB.*Batched"),
         (lambda: play(sx.Batched(SEMI, 1, 10**7), sx.kim_paik()), "limit is 1 GB"),
         (lambda: sx.PerUser(sx.Pooled(SEMI)), "already tells users apart"),
         (lambda: sx.Pooled(sx.Batched(SEMI, 2)), "the other way round"),
