@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from sklearn import datasets
 
 import sptsjax as sx
 from sptsjax.tuning.outcome import Tuning
@@ -134,6 +135,11 @@ EVALUATIONS = {
     "40 rows, clicks": World([0.1, 0.3, 0.5], clicks, 40, [0.5, 0.3, 0.2]),
     "40 rows, log-normal": World([1.0, 2.0, 3.0], skewed, 40, [0.5, 0.3, 0.2]),
 }
+LABELLED = {
+    "digits": datasets.load_digits,
+    "wine": datasets.load_wine,
+    "cancer": datasets.load_breast_cancer,
+}
 
 
 def score(rows, truth):
@@ -166,13 +172,49 @@ def replay_scores(world, policies, logs, runs=(1, 4, 16)):
 
 
 def evaluate_scores(world, logs):
-    """For each estimator, the score of its interval for uniform play."""
+    """For each estimator, the score of its interval for uniform play, and for a gap from that."""
+    tilt = np.array([-0.1, 0, 0.1])
+    targets = {
+        "uniform": "uniform",
+        "tilted": pd.DataFrame({"arm": range(3), "probability": 1 / 3 + tilt}),
+    }
     table = pd.concat(
-        sx.evaluate(world.log(np.random.default_rng(seed)), resamples=100, seed=seed)
+        sx.evaluate(world.log(np.random.default_rng(seed)), targets, resamples=100, seed=seed)
         for seed in range(logs)
     )
-    groups = table.groupby("estimator")[["value", "low", "high"]]
-    return {name: score(rows, np.mean(world.mu)) for name, rows in groups}
+    scores = {}
+    for name, rows in table[table.estimator != "dm"].groupby("estimator", sort=False):
+        scores[name] = score(rows[["value", "low", "high"]][::2], np.mean(world.mu))
+        scores[f"{name} gap"] = score(rows.filter(like="difference")[1::2], tilt @ world.mu)
+    return scores
+
+
+def labelled_scores(load, logs, events=3000):
+    """Logs as obp makes them of labelled data. The target trusts a weaker classifier, and more."""
+    features, labels = load(return_X_y=True)
+    arms, scaled = (
+        np.eye(labels.max() + 1),
+        (features - features.mean(0)) / (features.std(0) + 1e-9),
+    )
+
+    def play(examples, trust):
+        centres = np.array([scaled[labels == x][:examples].mean(0) for x in range(len(arms))])
+        return trust * arms[((scaled[:, None] - centres) ** 2).sum(2).argmin(1)] + (
+            1 - trust
+        ) / len(arms)
+
+    logging, target, tables = play(5, 0.8), play(1, 0.9), []
+    for random in map(np.random.default_rng, range(logs)):
+        rows = random.integers(len(labels), size=events)
+        arm = (random.random((events, 1)) > logging[rows].cumsum(1)).sum(1)
+        log = sx.Log.from_arrays(
+            arms, arm, arm == labels[rows], propensity=logging[rows], user=features[rows]
+        )
+        tables.append(sx.evaluate(log, target[rows], resamples=200))
+    truth = target[range(len(labels)), labels].mean()
+    for name, rows in pd.concat(tables).groupby("estimator", sort=False):
+        held, error = ((rows.low <= truth) & (truth <= rows.high)).mean(), (rows.value - truth)
+        yield f"{name}: {held:.1%}, error {(error**2).mean() ** 0.5:.4f}"
 
 
 def show(labels, scores):
@@ -182,13 +224,15 @@ def show(labels, scores):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("settings", nargs="*", default=[*EVALUATIONS, *REPLAYS])
+    parser.add_argument("settings", nargs="*", default=[*EVALUATIONS, *LABELLED, *REPLAYS])
     parser.add_argument("--logs", type=int, default=400)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*too few matches|.*never shows")
     for setting in options.settings:
         if setting in EVALUATIONS:
             show([setting], evaluate_scores(EVALUATIONS[setting], options.logs))
+        elif setting in LABELLED:
+            print(setting, *labelled_scores(LABELLED[setting], options.logs), sep=" | ", flush=True)
         else:
             for name, scores in replay_scores(*REPLAYS[setting], options.logs).items():
                 show([setting, name], scores)

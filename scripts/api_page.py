@@ -37,6 +37,7 @@ TOPICS = [
     ("Sweeps", "sweeps", "sweeps"),
     ("Tuning, figures and reports", "tuning", "tuning plots reporting"),
     ("Logs", "logs", "logs offline"),
+    ("Inference", "inference", "inference"),
     ("The paper's bounds", "audit", "theory"),
     ("Components, errors and checks", "guide", "core testing"),
 ]

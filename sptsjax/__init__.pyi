@@ -33,6 +33,8 @@ from .environments.noise import UniformNoise as UniformNoise
 from .environments.presets import choi_kim as choi_kim
 from .environments.presets import kim_paik as kim_paik
 from .environments.users import Users as Users
+from .inference.logged import infer as infer
+from .inference.observer import Inference as Inference
 from .logs.log import Log as Log
 from .offline.estimators import evaluate as evaluate
 from .policies.action_centered_ts import ActionCenteredTS as ActionCenteredTS

@@ -15,6 +15,7 @@ COMMANDS = {
     "report": "write one HTML page about a stored sweep",
     "audit": "check the paper's bounds along simulated runs",
     "evaluate": "estimate a fixed policy's reward from a click log",
+    "infer": "estimate each coefficient of mu from a log, with its interval",
     "benchmark": "check this device against the CPU, and time it against plain JAX",
 }
 

@@ -29,7 +29,7 @@ class ArrayReader(Reader):
         **optional: ArrayLike | None,
     ) -> None:
         super().__init__()
-        self.contexts = _numbers("contexts", contexts)
+        self.contexts = as_numbers("contexts", contexts)
         if self.contexts.ndim not in (2, 3) or 0 in self.contexts.shape:
             raise InputError(
                 "contexts must have shape (events, arms, dim) or (arms, dim), "
@@ -41,11 +41,14 @@ class ArrayReader(Reader):
         given = {"arm": arm, "reward": reward} | {
             k: x for k, x in optional.items() if x is not None
         }
-        self.arrays = {name: _numbers(name, values) for name, values in given.items()}
+        self.arrays = {name: as_numbers(name, values) for name, values in given.items()}
+        self.has_probs = np.ndim(self.arrays.get("propensity", 1)) > 1
+        self.varies_by_event = self.contexts.ndim == 3
         self.has_positions = "position" in given
         self.lists_arms, self.is_uniform, self.control = True, "propensity" not in given, "0"
         for name, values in self.arrays.items():
             width = {"available": (self.slots,), "user": np.atleast_1d(values).shape[-1:]}
+            width["propensity"] = (self.slots,) * self.has_probs
             if values.shape != (shape := (self.count, *width.get(name, ()))):
                 raise InputError(f"{name} must have shape {shape}, not {values.shape}")
         self.user_ids = np.broadcast_to(np.int32(0), self.count)
@@ -81,14 +84,17 @@ class ArrayReader(Reader):
         features = np.where(available[..., None], contexts, 0.0)
         require(abs(features) < LARGEST, "contexts is missing or not finite")
         propensity = part.get("propensity", 1 / available.sum(1)[pool])
+        probs = none = np.empty((len(ones), 0))
+        if self.has_probs:
+            probs, propensity = propensity, propensity[np.arange(len(ones)), shown]
         require((propensity > 0) & (propensity <= 1), f"propensity {PROBABILITY}")
         user, position = part.get("user", ones[:, None]), part.get("position", ones)
         members = np.where(available, slots, EMPTY)
         columns = pool, shown, part["reward"], propensity, position, self.user_ids[start:stop]
-        return Events(user, *columns, members, features)
+        return Events(user, *columns, probs, none, members, features)
 
 
-def _numbers(name: str, values: ArrayLike) -> np.ndarray:
+def as_numbers(name: str, values: ArrayLike) -> np.ndarray:
     try:
         array = np.asarray(values)
         return array if array.dtype.kind in "biuf" else array.astype(float)

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 EMPTY = -1  # a slot that holds no arm
+
+# Features' names, by place. A category's first level is left out, so the others compare with it.
+FeatureNames: TypeAlias = dict[int, str]
 
 
 class Events(NamedTuple):
@@ -19,6 +22,8 @@ class Events(NamedTuple):
     propensity: np.ndarray  # (events,): the logging policy's probability of the arm shown
     position: np.ndarray  # (events,): the place on the page
     user_id: np.ndarray  # (events,): counted from 0, and all 0 if the log names no users
+    probs: np.ndarray  # (events, slots) if the log states every arm's, and else (events, 0)
+    extra: np.ndarray  # (events, further columns that were asked for)
     members: np.ndarray  # (pools, slots): each arm's code, or EMPTY
     features: np.ndarray  # (pools, slots, arm features)
 
@@ -28,6 +33,15 @@ class Events(NamedTuple):
         cut = Events._make([*(column[start:stop] for column in columns), members, features])
         used, pool = np.unique(cut.pool, return_inverse=True)
         return cut._replace(pool=pool, members=members[used], features=features[used])
+
+    def arms(self) -> np.ndarray:
+        """The code of the arm that each event showed."""
+        return self.members[self.pool, self.shown]
+
+    def uniform_play(self) -> np.ndarray:
+        """(pools, slots)."""
+        available = self.members != EMPTY
+        return available / available.sum(1, keepdims=True)
 
     def pool_sizes(self) -> np.ndarray:
         return (self.members != EMPTY).sum(1)[self.pool]
@@ -50,7 +64,8 @@ class Reader:
         self.is_uniform = False
         self.control: str | None = None  # the "do nothing" arm, which has slot 0
         self.first_named: dict[str, str] = {}  # the place where each arm first appears
-        self.probs: np.ndarray | None = None  # (events, slots), if every arm's is known
+        self.has_probs = False  # of every arm
+        self.varies_by_event = False  # whether an arm's features may
 
     def place(self, event: int) -> str:
         """Where the user can find an event, counted from 0."""
@@ -70,6 +85,29 @@ class Reader:
         """Turn the features into the numbers that policies see."""
         return events
 
+    def encode_user(self, events: Events) -> np.ndarray:
+        """That part of `encode` alone."""
+        return events.user
+
+    def extra_levels(self) -> dict[str, dict[str, int] | None]:
+        """For each of the `extra` columns, its levels' codes, or None if it holds numbers."""
+        return {}
+
+    def extra_names(self) -> list[str]:
+        return []
+
+    def encode_extra(self, events: Events) -> np.ndarray:
+        """A column for each of `extra_names`."""
+        return events.extra
+
+    def user_feature_names(self, count: int) -> FeatureNames:
+        """Of the `count` features that `encode` gives a user."""
+        return {at: f"user_{at}" * (count > 1) for at in range(count)}
+
+    def arm_feature_names(self, count: int) -> FeatureNames:
+        """The same for an arm."""
+        return {at: f"x{at}" for at in range(count)}
+
     def has_one_feature_each(self, events: Events) -> bool:
         """Whether `encode` leaves no arm with two features that are not zero."""
         return bool(np.count_nonzero(events.features, axis=-1).max() <= 1)
@@ -85,6 +123,13 @@ def padded(rows: list[np.ndarray], fill: int) -> np.ndarray:
     for target, row in zip(stacked, rows):
         target[: len(row)] = row
     return stacked
+
+
+def by_arm(values: np.ndarray, members: np.ndarray, arms: int) -> np.ndarray:
+    """From (rows, slots) to (rows, arms), with zero for an arm that is not in a row's pool."""
+    spread = np.zeros((len(values), arms + 1))  # an empty slot writes to the last
+    np.put_along_axis(spread, members, values, 1)
+    return spread[:, :-1]
 
 
 def find_slots(members: np.ndarray, pool: np.ndarray, arms: np.ndarray) -> np.ndarray:

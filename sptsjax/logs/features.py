@@ -7,9 +7,10 @@ import numpy as np
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
-from sptsjax.logs.names import find_slip, level_name
+from sptsjax.logs.events import FeatureNames
+from sptsjax.logs.headers import column_key
+from sptsjax.logs.names import find_slip, level_name, natural
 from sptsjax.logs.rows import Rows
-from sptsjax.logs.sheets import column_key
 
 
 class Encoder:
@@ -63,6 +64,20 @@ class Encoder:
             levels, part = self.levels[column], values[..., index, None]
             parts.append(part if levels is None else indicators(part, levels))
         return np.concatenate(parts, axis=-1)
+
+    def names(self) -> FeatureNames:
+        """Of what `expand` gives."""
+        names: list[str | None] = []
+        for column in self.columns:
+            levels = self.levels[column]
+            names += [column] if levels is None else contrasts(column, levels)
+        return {at: name for at, name in enumerate(names) if name}
+
+
+def contrasts(column: str, levels: Collection[str], base: str | None = None) -> list[str | None]:
+    """A name for each of a category's indicators, and None for that of the `base`, or the first."""
+    base = min(levels, key=natural) if base is None else base
+    return [None if x == base else f"{column}[{x} - {base}]" for x in sorted(levels)]
 
 
 def indicators(codes: np.ndarray, levels: dict[str, int]) -> np.ndarray:

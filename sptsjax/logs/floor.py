@@ -43,9 +43,12 @@ def check_floor(floor: float, tally: Tally, reader: Reader) -> None:
         )
 
 
-def check_support(probs: np.ndarray, wanted: np.ndarray, least: float, who: str) -> None:
-    """Refuse if `wanted` (events, arms) often plays arms that had less than the `least` chance."""
-    lacking = (wanted * (1 - probs / least).clip(0)).sum(1).mean()
+def unsupported(probs: np.ndarray, wanted: np.ndarray, least: float) -> float:
+    """How much of the `wanted` play (events, arms) is on arms with less than the `least` chance."""
+    return float((wanted * (1 - probs / least).clip(0)).sum())
+
+
+def check_support(lacking: float, who: str) -> None:
     if lacking > MOST_PLAY_UNSUPPORTED:
         raise InputError(
             f"{lacking:.0%} of the play of {who} is on arms that the logging policy gave next to "

@@ -1,10 +1,10 @@
-"""`Log`: logged events, as a source for `sweep` and `evaluate`."""
+"""`Log`: logged events, as a source for `sweep`, `evaluate` and `infer`."""
 
 import functools
 import glob
 import os
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
@@ -17,11 +17,12 @@ from sptsjax.core.types import Json, Key, PathLike
 from sptsjax.environments.environment import Environment
 from sptsjax.logs import table
 from sptsjax.logs.arrays import ArrayReader
-from sptsjax.logs.events import Reader
+from sptsjax.logs.events import Reader, by_arm
+from sptsjax.logs.headers import column_key, column_names
 from sptsjax.logs.names import natural, plain_name
 from sptsjax.logs.r6a import R6AReader
 from sptsjax.logs.recording import Recording
-from sptsjax.logs.sheets import Tabular, column_key
+from sptsjax.logs.sheets import PARQUET, Headerless, NoColumn, Tabular
 from sptsjax.logs.simulated import simulated_reader
 from sptsjax.policies.base import Policy
 
@@ -34,12 +35,12 @@ _LISTS = ("user_features", "arm_features", "categories")
 OPTIONS = {
     "r6a": ("context",),
     "obd": ("context", "arms", "control", *_LISTS),
-    "table": ("context", "arms", "control", *table.Columns._fields),
+    "table": ("context", "arms", "control", "columns", *table.Columns._fields),
 }
 
 
 class Log:
-    """Logged events, which `sweep` replays and `evaluate` weighs.
+    """Logged events, which `sweep` replays, and from which `evaluate` and `infer` estimate.
 
     The files are read and checked on first use, and again if they change.
 
@@ -65,13 +66,16 @@ class Log:
             Columns named `position` and `pool` are used unasked; pass "" to ignore one.
         user_id: the column that says who the user was, for a policy that tells users apart. They
             are numbered from 0, in sorted order.
+        probs: in place of `propensity`, how the names begin of the columns that hold every arm's
+            probability. With "p_", arm hat's is in the column `p_hat`.
+        columns: for text files with no header, the name of every column. "x1..x9" names nine.
 
     Example:
         >>> import pandas as pd
         >>> clicks = pd.DataFrame({"arm": ["a", "b", "b", "a"], "click": [0, 1, 0, 0]})
         >>> log = sx.Log(clicks, reward="click", propensity="uniform")
-        >>> log.events, log.dropped, log.probs, log.describe()["format"]
-        (4, {}, None, 'table')
+        >>> log.events, log.arms, log.dropped, log.probs, log.describe()["format"]
+        (4, ['a', 'b'], {}, None, 'table')
     """
 
     def __init__(self, files: Files, format: str = "table", **options: Any) -> None:
@@ -84,11 +88,12 @@ class Log:
         sources: list[Any] = [files] if is_frame else _paths(files)
         if format == "r6a":
             outer, arms = options.get("context") != "arm", []
-            reader: Any = functools.partial(R6AReader, sources, outer)
+            reader: Any = _without_columns(functools.partial(R6AReader, sources, outer))
         else:
             arms = [_arms(options.get("arms"), source, format) for source in sources]
             columns, control = _columns(format, options), options.get("control")
-            reader = functools.partial(table.TableReader, sources, arms, columns, control)
+            tables = [_headed(source, options.get("columns")) for source in sources]
+            reader = functools.partial(table.TableReader, tables, arms, columns, control)
         self._open(format, reader, sources, arms)
 
     @classmethod
@@ -110,7 +115,8 @@ class Log:
             contexts: (n, arms, dim), or (arms, dim) if they never change.
             arm: (n,), the arm that was shown, counted from 0. Arm 0 is the control arm.
             reward: (n,).
-            propensity: (n,), the probability that the arm shown had, or "uniform".
+            propensity: (n,), the probability that the arm shown had; or (n, arms), every arm's; or
+                "uniform".
             available: (n, arms) of bool, the arms on offer.
             user: (n, features). Policies then see the outer product of this and `contexts`.
             position: (n,), the place on the page, for `evaluate`.
@@ -150,13 +156,13 @@ class Log:
     @classmethod
     def _of(cls, reader: ArrayReader) -> Self:
         log = cls.__new__(cls)
-        log._open("arrays", lambda: reader, [], [])
+        log._open("arrays", _without_columns(lambda: reader), [], [])
         return log
 
     def _open(
         self,
         format: str,
-        reader: Callable[[], Reader],
+        reader: Callable[[list[str]], Reader],
         sources: list[Tabular],
         arms: list["Tabular | None"],
     ) -> None:
@@ -164,16 +170,28 @@ class Log:
         self.files = [source for source in sources if isinstance(source, Path)]
         self.inputs = self.files + [source for source in arms if isinstance(source, Path)]
         self._stamps: Any = None
+        self._extra: list[str] = []
+        self._recording: Recording
         if not self.files:  # data in memory can change unseen, so take it as it is now
             self.read()
 
-    def read(self) -> Recording:
-        """Parse and check the files, unless that was done since they last changed."""
+    def read(self, extra: Sequence[str] | None = None) -> Recording:
+        """Parse and check the files, unless that was done since they last changed.
+
+        The events then hold the `extra` columns too, if any are named.
+        """
         stats = [_existing(path).stat() for path in self.inputs]
         stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
-        if stamps != self._stamps:
+        extra, has_changed = list(extra or self._extra), stamps != self._stamps
+        if has_changed or extra != self._extra:
             name = ", ".join(map(str, self.files)) or "the log"
-            self._recording, self._stamps = Recording(self._reader(), name), stamps
+            recording = Recording(self._reader(extra), name)
+            if not has_changed and recording.digest != self._recording.digest:
+                raise InputError(
+                    "the DataFrame has changed since this Log was made; make a new one"
+                )
+            self._recording, self._stamps, self._extra = recording, stamps, extra
+        if has_changed:
             if self.dropped:
                 counts = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped.items())
                 warnings.warn(f"dropped from the log: {counts}", stacklevel=2)
@@ -193,8 +211,18 @@ class Log:
 
     @property
     def probs(self) -> np.ndarray | None:
-        """(events, arms), the probability of every arm. Only a simulated log has these."""
-        return self.read().reader.probs
+        """(events, arms), the probability of every arm, if the log states them."""
+        if not (recording := self.read()).reader.has_probs:
+            return None
+        count = len(recording.reader.codes)
+        return np.concatenate(
+            [by_arm(x.probs, x.members[x.pool], count) for x in recording.batches()]
+        )
+
+    @property
+    def arms(self) -> list[str]:
+        """Their names, in the order that an array of (events, arms) must have."""
+        return list(self.read().reader.codes)
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -220,6 +248,11 @@ class Log:
         return f"Log({list(map(str, self.files))}, format={self.format!r})"
 
 
+def check_log(log: object) -> None:
+    if not isinstance(log, Log):
+        raise InputError(f"log must be an sptsjax.Log, not {type(log).__name__}")
+
+
 def _option(key: str, value: object) -> Any:
     if key == "context":
         checks.choice(key, value, ["arm", "outer"])
@@ -228,13 +261,33 @@ def _option(key: str, value: object) -> Any:
             raise InputError(f"control must be the name of one arm, not {value!r}")
         return plain_name(str(value))
     elif key in _LISTS:
-        value = [value] if isinstance(value, str) else value
-        if not isinstance(value, Collection) or not all(isinstance(name, str) for name in value):
-            raise InputError(f"{key} must be a list of column names, not {value!r}")
-        return list(dict.fromkeys(value))
+        return list(dict.fromkeys(column_names(key, value)))
+    elif key == "columns":
+        return column_names(key, value)
     elif key != "arms" and not (isinstance(value, str) and (value or key in ("position", "pool"))):
         raise InputError(f"{key} must be the name of a column, not {value!r}")
     return value
+
+
+def _without_columns(reader: Callable[[], Reader]) -> Callable[[list[str]], Reader]:
+    def open_with(extra: list[str]) -> Reader:
+        if extra:
+            raise NoColumn(
+                f"this log has no column {extra[0]!r}, since only a table's have names; give an "
+                "array with a row for each event",
+                extra[0],
+            )
+        return reader()
+
+    return open_with
+
+
+def _headed(source: Tabular, columns: list[str] | None) -> Tabular:
+    if columns is None:
+        return source
+    if not isinstance(source, Path) or source.suffix.lower() in PARQUET:
+        raise InputError("columns is for text files; a DataFrame or a Parquet file names its own")
+    return Headerless(source, columns)
 
 
 def _columns(format: str, options: dict[str, Any]) -> table.Columns:
@@ -255,7 +308,7 @@ def _columns(format: str, options: dict[str, Any]) -> table.Columns:
     return columns
 
 
-def _arms(given: object, source: Tabular, format: str) -> Any:
+def _arms(given: object, source: Any, format: str) -> Any:
     if given is None and format == "obd":
         beside = source.with_name(table.OBD_ARMS)
         return _existing(beside, "; it lists the items, so put it there or name another with arms")

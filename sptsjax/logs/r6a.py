@@ -127,7 +127,8 @@ class R6AReader(Reader):
         ones = np.ones(keep.sum())
         user = user[keep] if self.outer else ones[:, None]
         columns = pool[keep], slots[keep], click[keep], ones, ones, np.zeros(len(ones), np.int32)
-        events = Events(user, *columns, members, features)
+        none = np.empty((len(ones), 0))
+        events = Events(user, *columns, none, none, members, features)
         return events._replace(propensity=1 / events.pool_sizes())
 
 

@@ -14,10 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from sptsjax.core.errors import InputError
+from sptsjax.logs.chances import Calibration
 from sptsjax.logs.contradictions import Judge
-from sptsjax.logs.events import EMPTY, Events, Reader
-from sptsjax.logs.floor import check_floor, check_support, replay_floor
+from sptsjax.logs.events import Events, Reader
+from sptsjax.logs.floor import check_floor, check_support, replay_floor, unsupported
 from sptsjax.logs.tally import Tally
+
+NUMBERS_PER_PART = 2**20
 
 
 class ContextShape(NamedTuple):
@@ -32,6 +35,10 @@ class ContextShape(NamedTuple):
     @property
     def dim(self) -> int:
         return self.of_user * self.of_arm
+
+
+def _replayed(events: Events, has_users: bool) -> list[np.ndarray]:
+    return [*events[:6], *[events.user_id] * has_users, events.members, events.features]
 
 
 class Recording:
@@ -61,6 +68,7 @@ class Recording:
         self.slots, self.floor, self.binary, self._one_feature_each = 0, 1.0, True, True
         digest = hashlib.sha256(repr((reader.codes, reader.encoding())).encode())
         self._tally = Tally(len(reader.codes), reader.has_positions)
+        calibration = Calibration(reader)
         for events in self.batches():
             if reader.states_propensities:
                 self._tally.add(events)
@@ -68,30 +76,32 @@ class Recording:
             self.floor = min(self.floor, float(events.propensity.min()))
             self.binary &= bool(((events.reward == 0) | (events.reward == 1)).all())
             self._one_feature_each &= reader.has_one_feature_each(events)
-            for array in (x for x in events if reader.users or x is not events.user_id):
+            if reader.has_probs:
+                calibration.add(events)
+            for array in _replayed(events, bool(reader.users)):
                 digest.update(repr(array.shape).encode() + array.tobytes())
         self.digest = digest.hexdigest()[:16]
         self.never_shown: list[str] = []
         if reader.states_propensities:
             self.floor = replay_floor(self._tally)
-        if reader.states_propensities and reader.probs is None:
+        if reader.has_probs:  # so counts need not prove which arms were on offer
+            calibration.check()
+        elif reader.states_propensities:
             judge = Judge(self._tally, reader, self.batches)
             judge.check()
             self.never_shown = judge.never_shown()
 
     def check_replayable(self) -> None:
         """Refuse what misleads replay and not `evaluate`: sorted rows, or a starving floor."""
-        if self.reader.probs is not None:
-            check_support(self.reader.probs, self.uniform_play(), self.floor, "a uniform policy")
+        if self.reader.has_probs:
+            lacking = sum(
+                unsupported(x.probs, x.uniform_play()[x.pool], self.floor) for x in self.batches()
+            )
+            check_support(lacking / self.events, "a uniform policy")
         elif self.reader.states_propensities:
             Judge(self._tally, self.reader, self.batches).check_order()
         if self.reader.states_propensities:
             check_floor(self.floor, self._tally, self.reader)
-
-    def uniform_play(self) -> np.ndarray:
-        """(events, slots), for a log whose pools all have as many slots."""
-        available = np.concatenate([x.members[x.pool] != EMPTY for x in self.batches()])
-        return available / available.sum(1, keepdims=True)
 
     def batches(self, start: int = 0, stop: float = math.inf) -> Iterator[Events]:
         """Events `start` to `stop`, counted from 0. Several threads may read at once."""
@@ -101,6 +111,18 @@ class Recording:
                 if first < start or stop < last:
                     events = events.part(max(start - first, 0), int(min(stop, last)) - first)
                 yield events
+
+    def parts(self, numbers_per_event: int, numbers_per_pool: int = 0) -> Iterator[Events]:
+        """The batches, cut short enough for a caller that makes so many numbers of them."""
+        for events in self.batches():
+            count = len(events.reward)
+            numbers = count * numbers_per_event + len(events.members) * numbers_per_pool
+            if numbers <= NUMBERS_PER_PART:
+                yield events
+                continue
+            each = numbers_per_event + numbers_per_pool * (len(events.members) > 1)
+            length = max(1, NUMBERS_PER_PART // each)
+            yield from (events.part(at, at + length) for at in range(0, count, length))
 
     def context_shape(self) -> ContextShape:
         first = next(self.batches(0, 1))

@@ -1,12 +1,11 @@
 """Streaming named columns from a CSV file, a Parquet file or a DataFrame."""
 
 import csv
-import itertools
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 import pyarrow as pa
@@ -16,33 +15,49 @@ from pyarrow import parquet
 
 from sptsjax.core import checks, delimited
 from sptsjax.core.errors import InputError
-from sptsjax.logs import gzipped, pools
+from sptsjax.logs import gzipped, headers, pools
+from sptsjax.logs.headers import column_key
 from sptsjax.logs.rows import Rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Tabular: TypeAlias = Union[Path, "pd.DataFrame"]
 
+class Headerless(NamedTuple):
+    path: Path
+    columns: Sequence[str]
+
+
+Tabular: TypeAlias = Union[Path, Headerless, "pd.DataFrame"]
+
+PARQUET = ".parquet", ".pq"
 ROWS_PER_BATCH = 16_384
 BYTES_PER_BATCH = 2**20
-TITLE_LINES = 50  # how far down a header is looked for
+
+
+class NoColumn(InputError):
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
 
 
 class Sheet:
     """A table whose header has the `required` columns, in any letter case."""
 
     def __init__(self, source: Tabular, required: Sequence[str], remedy: str = "") -> None:
+        source, given = source if isinstance(source, Headerless) else (source, None)
         self.source: Any = source
         self.name = str(source) if isinstance(source, Path) else "the DataFrame"
         try:
             if not isinstance(source, Path):
                 self._batches, header = self._frame, list(map(str, source.columns))
-            elif source.suffix.lower() in (".parquet", ".pq"):
+            elif source.suffix.lower() in PARQUET:
                 self._batches, header = self._parquet, parquet.read_schema(source).names
             else:
                 delimited.refuse_workbook(source)
-                self._batches, header = self._csv, self._find_header(required)
+                find = headers.given_header if given else headers.find_header
+                header, self._lines_above, self._separator = find(source, given or required)
+                self._batches = self._text
         except (OSError, pa.ArrowException, csv.Error) as error:
             raise self._unreadable(error) from None
         self.header = [name.strip() for name in header]
@@ -52,7 +67,11 @@ class Sheet:
                 advice = checks.hint(column, self.header) or f" among {found}"
                 if not found.isprintable() or "\ufffd" in found:
                     advice = f"; it {delimited.NOT_UTF8}"
-                raise InputError(f"{self.name} has no column {column!r}{advice}{remedy}")
+                elif self._batches == self._text and not given and not any(map(self.has, required)):
+                    advice += (
+                        ". Its first line must name the columns, unless a log's `columns` does"
+                    )
+                raise NoColumn(f"{self.name} has no column {column!r}{advice}{remedy}", column)
 
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.header)
@@ -80,26 +99,11 @@ class Sheet:
             raise InputError(f"{self.name} has {len(places)} columns named {column!r}; keep one")
         return places[0]
 
-    def _find_header(self, required: Sequence[str]) -> list[str]:
-        """The line, and the separator, that give the most required columns."""
-        with pa.input_stream(self.source) as stream:
-            start = stream.read(2**18)
-        lines = itertools.islice(delimited.lines_of(start, errors="replace"), TITLE_LINES)
-        candidates = [
-            (next(csv.reader([line], delimiter=separator)), number, separator)
-            for number, line in enumerate(lines, 1)
-            for separator in delimited.SEPARATORS[::-1]
-            if line.strip()
-        ]
-        if not candidates:
-            raise InputError(f"{self.name} is empty")
-        wanted = set(map(column_key, required))
-        header, self._header_line, self._separator = max(
-            candidates, key=lambda c: (len(wanted & set(map(column_key, c[0]))), -c[1], len(c[0]))
-        )
-        return header
+    def _text(self, places: dict[str, int]) -> Iterator[Rows]:
+        with headers.singly_separated(self.source, self._separator) as path:
+            yield from self._csv(path, places)
 
-    def _csv(self, places: dict[str, int]) -> Iterator[Rows]:
+    def _csv(self, path: Path, places: dict[str, int]) -> Iterator[Rows]:
         blank: list[int] = []
         ragged: list[arrow_csv.InvalidRow] = []
 
@@ -116,7 +120,7 @@ class Sheet:
         reading = arrow_csv.ReadOptions(
             use_threads=False,
             block_size=BYTES_PER_BATCH,
-            skip_rows=self._header_line,
+            skip_rows=self._lines_above,
             column_names=names,
         )
         parsing = arrow_csv.ParseOptions(
@@ -126,10 +130,10 @@ class Sheet:
             invalid_row_handler=on_ragged,
         )
         converting = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary()))
-        first = self._header_line + 1
+        first = self._lines_above + 1
         try:
             for batch in arrow_csv.open_csv(
-                self.source, read_options=reading, parse_options=parsing, convert_options=converting
+                path, read_options=reading, parse_options=parsing, convert_options=converting
             ):
                 if not len(batch):
                     continue
@@ -192,7 +196,3 @@ def _filled(batch: pa.RecordBatch, likely: list[str]) -> np.ndarray:
         if filled.all():
             break
     return filled
-
-
-def column_key(name: str) -> str:
-    return name.strip().casefold().replace(" ", "_")

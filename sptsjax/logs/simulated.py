@@ -1,4 +1,4 @@
-"""A simulated run as a log. It knows every arm's probability, so counts need prove nothing."""
+"""A simulated run as a log. It knows every arm's probability."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -46,9 +46,7 @@ def simulated_reader(key: Key, policy: Policy, env: Environment, horizon: int) -
     if not present.any():
         raise InputError("no user was present in any round, so there is no log; play for longer")
     contexts, available, probs, user, arm, reward = columns
-    propensity = probs[np.arange(len(arm)), arm].clip(max=1)
-    reader = ArrayReader(contexts, arm, reward, propensity=propensity, available=available)
-    reader.probs = probs
+    reader = ArrayReader(contexts, arm, reward, propensity=probs.clip(0, 1), available=available)
     if env.users is not None:  # they keep their numbers, even if some were never served
         reader.users, reader.user_ids = env.users.count, user.astype(np.int32)
     return reader

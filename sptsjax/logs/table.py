@@ -8,11 +8,13 @@ import numpy as np
 from sptsjax.core import checks
 from sptsjax.core.checks import MAX_USERS
 from sptsjax.core.errors import InputError
-from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
-from sptsjax.logs.features import Encoder, indicators
+from sptsjax.logs.chances import ChanceColumns
+from sptsjax.logs.events import EMPTY, Events, FeatureNames, Reader, find_slots, padded
+from sptsjax.logs.features import Encoder, contrasts, indicators
+from sptsjax.logs.headers import column_key
 from sptsjax.logs.names import check_one_spelling, ranks, unknown_arm
 from sptsjax.logs.rows import MISSING, PROBABILITY, Rows
-from sptsjax.logs.sheets import Sheet, Tabular, column_key
+from sptsjax.logs.sheets import Sheet, Tabular
 from sptsjax.logs.slots import Slots
 
 UNIFORM = "uniform"
@@ -30,6 +32,7 @@ class Columns(NamedTuple):
     arm_features: Sequence[str] | None = None
     categories: Sequence[str] = ()
     user_id: str | None = None
+    probs: str | None = None
 
 
 OBD = Columns("item_id", "click", "propensity_score", "position")
@@ -53,30 +56,41 @@ class TableReader(Reader):
         arms: list["Tabular | None"],
         columns: Columns,
         control: str | None,
+        extra: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.control, self.lists_arms = control, arms[0] is not None
-        self.is_uniform = columns.propensity == UNIFORM
+        self.is_uniform = columns.propensity == UNIFORM and columns.probs is None
         self.sources, self.arms, self.columns = sources, arms, columns
         self.of_user = Encoder(columns.user_features, columns.categories)
         self.of_arm = Encoder(columns.arm_features or (), columns.categories)
+        for name in extra:
+            if column_key(name) in map(column_key, columns[:2]):
+                raise InputError(f"{name} was not known before the arm was drawn; leave it out")
+        self.of_extra = Encoder(extra, columns.categories)
+        self.has_probs = columns.probs is not None
         self._user_codes: dict[str, int] = {}  # in the order in which they first appear
 
     def read(self) -> Iterator[Events]:
         self._find_columns()
         self._find_features()
-        arm, reward, propensity, position, pool, user_features, *_, user_id = self.columns
+        arm, reward, propensity, position, pool, user_features, *_, user_id, probs = self.columns
         self.has_positions, self.has_pools = bool(position), bool(pool)
-        logged = None if self.is_uniform else propensity
+        logged = None if self.is_uniform or probs else propensity
         wanted = [x for x in (arm, reward, logged, position, pool, user_id, *user_features) if x]
+        wanted += self.of_extra.columns
+        if probs:
+            self._chances = ChanceColumns(probs, Sheet(self.sources[0], self.columns[:2]))
+            wanted += self._chances.names
         remedy = f'. If every arm was equally likely, set propensity to "{UNIFORM}"'
-        sheets = [Sheet(source, [x for x in wanted if x != logged]) for source in self.sources]
-        sheets = [Sheet(sheet.source, wanted, remedy) for sheet in sheets]
+        for source in self.sources:  # so that only a lack of propensities gets that remedy
+            Sheet(source, [x for x in wanted if x != logged])
+        sheets = [Sheet(source, wanted, remedy) for source in self.sources]
         for sheet, catalogue in zip(sheets, self._catalogues()):
             for rows in sheet.rows(wanted):
                 yield self._events(rows, catalogue)
-        self.of_user.check_spelling()
-        self.of_arm.check_spelling()
+        for encoder in self.of_user, self.of_arm, self.of_extra:
+            encoder.check_spelling()
         if self.codes and self.control is not None and self.control not in self.codes:
             cause = unknown_arm(self.control, self.codes, ": name one of the log's arms")
             raise InputError(f"control: {cause}")
@@ -116,7 +130,7 @@ class TableReader(Reader):
         arm = self.columns.arm
         if self.columns.arm_features is None and self.arms[0] is not None:
             self.of_arm.columns = Sheet(self.arms[0], [arm]).other_columns(arm)
-        features = [*self.of_user.columns, *self.of_arm.columns]
+        features = [*self.of_user.columns, *self.of_arm.columns, *self.of_extra.columns]
         for name in self.columns.categories:
             if column_key(name) not in map(column_key, features):
                 remedy = checks.hint(name, features) or "; add it to user_features or arm_features"
@@ -172,8 +186,12 @@ class TableReader(Reader):
             features[members != EMPTY] = np.array([catalogue.features[x] for x in used])[places]
         reward = rows.numbers(columns.reward, "reward")
         propensity = position = np.ones(count)
+        probs = np.empty((count, 0))
         if not self.is_uniform:
-            propensity = rows.numbers(columns.propensity, "propensity")
+            if columns.probs:
+                probs, propensity = self._chances.read(rows, names, which)
+            else:
+                propensity = rows.numbers(columns.propensity, "propensity")
             rows.refuse(
                 (propensity <= 0) | (propensity > 1),
                 lambda row: (
@@ -183,8 +201,8 @@ class TableReader(Reader):
             )
         if columns.position:
             position = rows.numbers(columns.position, "position")
-        user, ids = self.of_user.read(rows), self._user_ids(rows)
-        return Events(user, pool, shown, reward, propensity, position, ids, members, features)
+        logged = pool, shown, reward, propensity, position, self._user_ids(rows), probs
+        return Events(self.of_user.read(rows), *logged, self.of_extra.read(rows), members, features)
 
     def _user_ids(self, rows: Rows) -> np.ndarray:
         if not self.columns.user_id:
@@ -237,16 +255,40 @@ class TableReader(Reader):
             events = events._replace(user_id=self._user_numbers[events.user_id])
         if self.is_uniform:
             events = events._replace(propensity=1 / events.pool_sizes())
-        return self._slots.arrange(events)
+        events = self._slots.arrange(events)
+        if self.has_probs:
+            events = events._replace(probs=self._chances.by_slot(events, self.codes))
+        return events
 
     def encode(self, events: Events) -> Events:
-        # The constant gives each arm feature an effect of its own, beside those that vary by user.
-        user = np.pad(self.of_user.expand(events.user), [(0, 0), (1, 0)], constant_values=1)
+        user = self.encode_user(events)
         if self.of_arm.columns:
             return events._replace(user=user, features=self.of_arm.expand(events.features))
         return events._replace(
             user=user, features=indicators(events.members[..., None], self.codes)
         )
+
+    def encode_user(self, events: Events) -> np.ndarray:
+        # The constant gives each arm feature an effect of its own, beside those that vary by user.
+        return np.pad(self.of_user.expand(events.user), [(0, 0), (1, 0)], constant_values=1)
+
+    def extra_levels(self) -> dict[str, dict[str, int] | None]:
+        return self.of_extra.levels
+
+    def extra_names(self) -> list[str]:
+        return list(self.of_extra.names().values())
+
+    def encode_extra(self, events: Events) -> np.ndarray:
+        return self.of_extra.expand(events.extra)[:, list(self.of_extra.names())]
+
+    def user_feature_names(self, count: int) -> FeatureNames:
+        return {0: ""} | {1 + at: name for at, name in self.of_user.names().items()}
+
+    def arm_feature_names(self, count: int) -> FeatureNames:
+        if self.of_arm.columns:
+            return self.of_arm.names()
+        names = contrasts(self.columns.arm, self.codes, self.control)
+        return {at: name for at, name in enumerate(names) if name}
 
     def has_one_feature_each(self, events: Events) -> bool:
         return len(self.of_arm.columns) <= 1

@@ -45,7 +45,7 @@ class Tally:
         self.evidence_too_low, self.evidence_too_high, self.evidence_sorted = self._row_evidence
 
     def add(self, events: Events) -> None:
-        arm, propensity = events.members[events.pool, events.shown], events.propensity
+        arm, propensity = events.arms(), events.propensity
         position, sizes = self._count_offers(events), events.pool_sizes()
         cell = position * self.shown.shape[1] + arm
         slack = rounding_slack(propensity)

@@ -6,9 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from sptsjax.core.student import TAIL
 from sptsjax.offline.rewards import Numbers, RewardShape
-
-TAIL = 0.025  # of a 95% interval, on each side
 
 
 class Band(NamedTuple):
@@ -20,10 +19,19 @@ class Band(NamedTuple):
         """With the margin of a further, independent error."""
         return self._replace(below=np.hypot(self.below, margin), above=np.hypot(self.above, margin))
 
-    def minus(self, other: "Band") -> "Band":
-        """Newcombe's interval for a difference. Luck that the two share only makes it safer."""
-        below, above = np.hypot(self.below, other.above), np.hypot(self.above, other.below)
+    def minus(self, other: "Band", correlation: Numbers = 0.0) -> "Band":
+        """Newcombe's interval for a difference. Leaving out luck that they share only widens it."""
+
+        def joined(a: Numbers, b: Numbers) -> Numbers:
+            if not np.any(correlation):
+                return np.hypot(a, b)
+            return np.hypot(a - correlation * b, np.sqrt(1 - correlation**2) * b)
+
+        below, above = joined(self.below, other.above), joined(self.above, other.below)
         return Band(self.centre - other.centre, below, above)
+
+    def with_ends(self) -> tuple[Numbers, Numbers, Numbers]:
+        return self.centre, self.centre - self.below, self.centre + self.above
 
 
 def span(bands: Iterable[Band]) -> tuple[Numbers, Numbers]:

@@ -93,7 +93,7 @@ def start(learner: Learner, observers: Observers) -> Run:
         whole = learner.whole(state)
         outcome = Decision(one, jnp.zeros(shape.slots)), jnp.zeros(()), whole, whole
         key = as_key(jnp.zeros(2, jnp.uint32))
-        return Step(one, *offer, *outcome, learner.policy, key, one, jnp.bool(True))
+        return Step(one, *offer, *outcome, learner.policy, key, one, jnp.bool(True), shape.users)
 
     memories = blank_memories(observers, some_step)
     shapes = jax.eval_shape(lambda: read_all(observers, memories, some_step()))
@@ -148,7 +148,7 @@ def learn(learner: Learner, observers: Observers, run: Run, policy_key: Key, eve
     state = learner.update(run.state, user, features, Played(shown, own.probs), reward)
     check_state_is_kept(policy, run.state, state)
     outcome = Decision(shown, own.probs), reward, learner.whole(state), learner.whole(run.state)
-    visit = user_id, jnp.bool(True)
+    visit = user_id, jnp.bool(True), learner.shape.users
     step = Step(t, contexts_of(user, features), available, *outcome, policy, policy_key, *visit)
     memories = add_step(observers, run.memories, step)
     return Run(state, t + 1, memories, read_all(observers, memories, step))

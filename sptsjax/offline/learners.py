@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sptsjax.core.errors import InputError
 from sptsjax.core.triangles import solve_unit
 from sptsjax.core.types import Key, PolicyState
+from sptsjax.logs.events import Reader
 from sptsjax.logs.recording import ContextShape
 from sptsjax.policies import factor, regression, thompson
 from sptsjax.policies.base import Policy
@@ -25,6 +27,14 @@ Picker: TypeAlias = Callable[[Array, Array, Array, Array], Array]
 # What is known of these might not hold for a subclass.
 SAMPLING = SemiparametricTS, LinearTS  # their pick is the best arm under one draw of mu
 FEWEST_TO_SEPARATE = 32  # features; with fewer, one regression is as quick
+
+
+def check_control_arm(who: str, policy: Policy, log: Reader) -> None:
+    if getattr(policy, "needs_control_arm", False) and log.control is None:
+        raise InputError(
+            f'{who} needs a control arm ("do nothing"), and the log names none; '
+            f"{log.how_to_name_control}"
+        )
 
 
 def contexts_of(user: Array, features: Array) -> Array:

@@ -5,7 +5,8 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri, stdtrit
 
-from sptsjax.offline.bands import TAIL, Band, score_band, span
+from sptsjax.core.student import TAIL
+from sptsjax.offline.bands import Band, score_band, span
 from sptsjax.offline.rewards import Numbers, RewardShape
 from sptsjax.offline.shadows import STANDS_FOR, Shadows
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from sptsjax.core.trees import bytes_of
-from sptsjax.core.types import Device, Leaves, PyTree, Table
+from sptsjax.core.types import Leaves, PyTree, Table
 from sptsjax.logs.recording import Recording
 from sptsjax.offline import kernel, rewards, shadows
 from sptsjax.offline.chunks import check_size
@@ -30,6 +30,7 @@ from sptsjax.runtime.tasks import (
     all_workers,
     by_runs,
     even_size,
+    host_device,
     pieces,
     precision,
     usable_cores,
@@ -37,13 +38,6 @@ from sptsjax.runtime.tasks import (
 
 FORM = "replay"
 LANES_PER_TASK = 32  # enough to share the cost of a chunk, and few enough to answer Ctrl-C soon
-
-
-def _device() -> Device:
-    """Runs branch apart at every event, which suits a core and not an accelerator."""
-    with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
-        return jax.local_devices(backend="cpu")[0]
-    return jax.local_devices()[0]
 
 
 class Replayer:
@@ -58,7 +52,7 @@ class Replayer:
             "rewards": "binary" if log.binary else "real",
             "uniform_reward": log.uniform_reward(self.events),
         }
-        self.device, self.workers = _device(), usable_cores()
+        self.device, self.workers = host_device(), usable_cores()
         check_size(shape := log.context_shape())
         with precision(options.dtype):
             groups = signatures.group(self.configurations).items()

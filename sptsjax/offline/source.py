@@ -10,6 +10,7 @@ from sptsjax.core.types import Json, Table
 from sptsjax.logs.log import Log
 from sptsjax.offline import rates
 from sptsjax.offline.bands import Band
+from sptsjax.offline.learners import check_control_arm
 from sptsjax.offline.replayer import Replayer
 from sptsjax.offline.rewards import RewardShape
 from sptsjax.offline.shadows import FIELDS, SHADOW_RUNS, Shadows, unshadowed
@@ -55,11 +56,7 @@ class Replay(Source):
 
     def check(self, name: str, policy: Policy, world: Log) -> None:
         check_policy_type(policy)
-        if getattr(policy, "needs_control_arm", False) and world.read().reader.control is None:
-            raise InputError(
-                f'policy {name!r} needs a control arm ("do nothing"), and the log names none; '
-                f"{world.read().reader.how_to_name_control}"
-            )
+        check_control_arm(f"policy {name!r}", policy, world.read().reader)
 
     def check_apart(self, world: Log, tuned_on: object) -> None:
         if isinstance(tuned_on, Log):

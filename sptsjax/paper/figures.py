@@ -1,32 +1,22 @@
 """The experiment's figures, at the width of a two-column page."""
 
-import io
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import matplotlib.style
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from sptsjax import plots
-from sptsjax.core.files import write_atomically
 from sptsjax.paper.experiment import NAMES
 from sptsjax.plots import style
 from sptsjax.plots.look import line_style
+from sptsjax.plots.saving import save
 from sptsjax.tuning.outcome import Tuning
 
 WIDTH = 7.2  # inches
-PRINT: dict[Any, Any] = {
-    "font.size": 8,
-    "lines.linewidth": 1.3,
-    "axes.linewidth": 0.6,
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "savefig.dpi": 200,
-}
 CASES = {
     "i": r"$\nu = 0$",
     "ii": r"$\nu = -\mathrm{max}_i\, b_i^\top \mu$",
@@ -38,14 +28,6 @@ def write_figures(tuning: Tuning, published: pd.DataFrame, folder: Path) -> None
     save(folder, "regret", partial(regret, tuning))
     save(folder, "tuning", partial(tuning_curves, tuning))
     save(folder, "published", partial(beside_published, published))
-
-
-def save(folder: Path, name: str, draw: Callable[[], Figure]) -> None:
-    with matplotlib.style.context(["default", PRINT]):
-        figure = draw()
-        for ending in ("png", "pdf"):
-            figure.savefig(content := io.BytesIO(), format=ending)
-            write_atomically(folder / f"{name}.{ending}", content.getvalue())
 
 
 def regret(tuning: Tuning) -> Figure:

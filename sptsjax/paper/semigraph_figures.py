@@ -8,10 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sptsjax.paper.figures import WIDTH, save
+from sptsjax.paper.figures import WIDTH
 from sptsjax.paper.semigraph import HORIZON, Point, shares
 from sptsjax.plots import style
 from sptsjax.plots.look import line_style
+from sptsjax.plots.saving import save
 from sptsjax.sweeps.results import Results
 
 SHARE = "mean regret, as a share of uniform play's"

@@ -1,6 +1,6 @@
 """Plots of a sweep or a tuning. Each draws on `ax` if it is given one, and returns its axes.
 
-Every plot takes these arguments, so one dictionary can style all the figures of a paper:
+Every plot of policies takes these arguments, so one dictionary can style all of a paper's:
 
 - `colors`: a matplotlib colour for each policy's name, or a list of colours in the order shown.
 - `labels`: the text to show for each policy's name. It is shown as typed, unless it is a `TeX`.

@@ -1,3 +1,4 @@
+from .coefficients import intervals as intervals
 from .fields import heatmap as heatmap
 from .fields import sensitivity as sensitivity
 from .policies import curves as curves

@@ -153,7 +153,7 @@ def step_of(
     truth = Truth(mu, env.mean_rewards(arms, mu, user, t), nu)
     outcome = Decision(arm, probs), reward, run.state, previous_state
     contexts = jnp.where(arms.available[:, None], arms.contexts, 0)  # as the policy saw them
-    visit = user, jnp.bool(True) if present is None else present
+    visit = user, jnp.bool(True) if present is None else present, env.users and env.users.count
     return Step(t, contexts, arms.available, *outcome, policy, constants.keys[-1], *visit, truth)
 
 

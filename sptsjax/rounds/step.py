@@ -1,6 +1,6 @@
 """`Step`: all that happened in one round of one run, as an observer sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -36,6 +36,7 @@ class Step:
     Attributes:
         t: (), the round, counted from 1.
         user: (), whom the round served. It is 0 where there are no users.
+        users: how many there are, or None.
         present: () of bool. If false, the user could not be treated, and nothing was learned.
         contexts: (arms, dim), and zero for an arm that is not on offer.
         available: (arms,) of bool, the arms on offer.
@@ -70,6 +71,7 @@ class Step:
     _policy_stream: Key
     user: Array
     present: Array
+    users: int | None = field(metadata={"static": True})
     _truth: Truth | None = None
 
     @property

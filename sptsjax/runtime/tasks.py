@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeVar
 import jax
 import psutil
 
+from sptsjax.core.types import Device
+
 WORKERS_PER_HOST = 8  # hosts must agree on the plan, so it cannot use their own core counts
 
 Whole = TypeVar("Whole", bound=Sequence[object])
@@ -37,6 +39,13 @@ def precision(dtype: str) -> Iterator[None]:
     """Trace and run in `dtype`, with draws that the user's JAX settings do not change."""
     with jax.enable_x64(dtype == "float64"), jax.threefry_partitionable(True):
         yield
+
+
+def host_device() -> Device:
+    """For work that branches or waits at every event, which suits a core and not an accelerator."""
+    with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+        return jax.local_devices(backend="cpu")[0]
+    return jax.local_devices()[0]
 
 
 def by_runs(names: list[str], wanted: dict[str, list[range]]) -> dict[range, list[str]]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
@@ -14,6 +15,7 @@ from sptsjax.core.types import Json, Label, PathLike, PolicyState, Table
 from sptsjax.runtime.source import Sample
 from sptsjax.store.export import Exportable, export
 from sptsjax.store.schema import ResultSchema, axis_names
+from sptsjax.sweeps.power import chosen_observer, power_table
 from sptsjax.sweeps.sources import SOURCES
 from sptsjax.sweeps.states import FinalStates
 
@@ -164,6 +166,31 @@ class Results(Mapping[str, xr.Dataset]):
             if variable == self.source.metric.name:
                 statistics |= self.source.columns(self.sample(name))
             frames.append(self._labels(name).assign(**statistics))
+        return self._join(frames)
+
+    def power(self, observer: str | None = None, mu: ArrayLike | None = None) -> pd.DataFrame:
+        """How well `infer` would do, in a sweep that was observed by `Inference`.
+
+        There is a row for each configuration, recorded round `t` and `feature`. Over the sound
+        runs, it has the true `mu`, the mean `bias`, the median `se`, and the mean of the metric. It
+        also has the shares of runs in which the coefficient was `identified`, in which its interval
+        held mu (`coverage`), and in which that excluded zero (`power`).
+
+        Args:
+            observer: its name, if there are several.
+            mu: (dim,), the truth to judge by. By default it is the environment's, averaged over the
+                population of users, and is unknown if the mean rewards are not linear.
+        """
+        observer, frames = chosen_observer(self.schema, observer), []
+        for name, dataset in self.items():
+            table, labels = (
+                power_table(dataset, self.schema, name, observer, mu),
+                self._labels(name),
+            )
+            curves = self.curve(name).mean("run").to_numpy().ravel()
+            table[self.metric.name] = curves.repeat(len(table) // len(curves))
+            labels = labels.loc[labels.index.repeat(len(table) // len(labels))]
+            frames.append(pd.concat([labels.reset_index(drop=True), table], axis=1))
         return self._join(frames)
 
     def sample(self, name: str) -> Sample:

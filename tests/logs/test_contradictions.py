@@ -251,7 +251,7 @@ def test_a_target_has_no_column_that_is_dropped(tmp_path):
     assert ipw(frame, tmp_path / "target.csv") == ipw(frame, target)
     by_device = target.assign(device=["phone", "desk"])
     for bad in by_device, by_device.set_index("device"), target.assign(device=[0, 1]):
-        with pytest.raises(sx.InputError, match="index 0: the target has a column 'device'"):
+        with pytest.raises(sx.InputError, match="the target depends on its column 'device'"):
             ipw(frame, bad)
 
 

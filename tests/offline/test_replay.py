@@ -154,7 +154,7 @@ def test_replay_needs_no_cpu_back_end(small, monkeypatch):
 
 @pytest.mark.parametrize(("platform", "options"), [("cpu", program.CPU_OPTIONS), ("gpu", None)])
 def test_only_a_cpu_gets_the_cpu_options(monkeypatch, platform, options):
-    monkeypatch.setattr(replayer, "_device", lambda: SimpleNamespace(platform=platform))
+    monkeypatch.setattr(replayer, "host_device", lambda: SimpleNamespace(platform=platform))
     monkeypatch.setattr(program.cache, "compiled", lambda identity, devices, build: build())
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda self, given: given)
     runner = replayer_of(Always(), clicks(np.ones(4)), [4])

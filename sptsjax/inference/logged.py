@@ -1,0 +1,176 @@
+"""`infer`: intervals for mu from a log."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sptsjax.core import checks
+from sptsjax.core.errors import InputError
+from sptsjax.core.grouped import add_products
+from sptsjax.core.student import interval
+from sptsjax.inference import jackknife
+from sptsjax.inference.design import Design
+from sptsjax.inference.jackknife import REFERENCES, Fit, Spread
+from sptsjax.logs.headers import column_names
+from sptsjax.logs.log import Log, check_log
+from sptsjax.logs.recording import Recording
+from sptsjax.runtime.tasks import host_device, precision
+
+MOST_GROUP_NUMBERS = 2**24  # past this, several users share a cluster
+FEWEST_GROUPS = 32
+SURELY, NOTABLY = 7.0, 0.02  # standard errors, and a correlation
+
+
+def infer(
+    log: Log,
+    controls: Sequence[str] | ArrayLike = (),
+    *,
+    baseline: bool = True,
+    cluster: bool = True,
+    reference: str | None = None,
+) -> pd.DataFrame:
+    """Estimate each coefficient of mu, with a 95% interval that holds under any confounder.
+
+    Let X be the shown arm's context less its mean under the probabilities that were played. The
+    estimate is X's coefficient in a least-squares fit of the reward on X and the controls. X has
+    mean zero given the past, so neither the confounder nor an adaptive policy can bias it.
+
+    Args:
+        log: the logged events, in the order of time.
+        controls: names of the log's columns, or an (events, controls) array. They narrow the
+            intervals if they predict the reward. Each must be known before the arm is drawn.
+        baseline: whether to add controls of our own: means of earlier rewards, the mean context
+            and the user's features.
+        cluster: whether errors are clustered by user, if the log has `user_id`.
+        reference: "played" centres X as above, and needs every arm's probability. "uniform" centres
+            it on uniform play, and weights each event by 1 / propensity, so that users who are
+            randomised less count no less. That is the default with clusters, if every arm keeps a
+            real chance, and wherever the other cannot be had.
+
+    Returns:
+        A row for each `feature`, with its `estimate`, `se`, `low` and `high`, and the degrees of
+        `freedom` of Student's t. They are NaN where `identified` is false.
+
+    Example:
+        >>> env = sx.Environment(sx.Blocks(2, 2), [0.5, -0.25], sx.MinusBest())
+        >>> log = sx.Log.simulated(jax.random.key(0), sx.EpsilonGreedy(0.5), env, horizon=5000)
+        >>> sx.infer(log).set_index("feature")["estimate"].round(1).to_dict()
+        {'x0': 0.5, 'x1': -0.2}
+    """
+    check_log(log)
+    checks.choice("reference", reference, REFERENCES)
+    for name, flag in ("baseline", baseline), ("cluster", cluster):
+        checks.choice(name, flag, [True, False])
+    with precision("float64"), jax.default_device(host_device()):
+        recording, named = _with_controls(log, controls)
+        if reference is None and not (cluster and recording.reader.users):
+            reference = "played"
+        design = Design(recording, named, bool(baseline), reference)
+        estimate, se, freedom = map(np.asarray, _conclude(design, cluster))
+    if unknown := [name for name, x in zip(design.features, estimate) if np.isnan(x)]:
+        warnings.warn(
+            f"the log cannot identify {len(unknown)} of the coefficients, such as that of "
+            f"{unknown[0]!r}: the feature is the same for all arms, or others add up to it, or it "
+            "was hardly ever randomised. Leave out what is redundant, or log with more exploration",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    low, high = interval(estimate, se, freedom)
+    columns = {"estimate": estimate, "se": se, "low": low, "high": high, "freedom": freedom}
+    return pd.DataFrame({"feature": design.features, **columns, "identified": ~np.isnan(estimate)})
+
+
+def _with_controls(log: Log, controls: Any) -> tuple[Recording, np.ndarray | bool]:
+    """The controls' values, or else whether they are in the events."""
+    is_list = isinstance(controls, list | tuple | pd.Index)
+    if isinstance(controls, str) or (is_list and all(isinstance(x, str) for x in controls)):
+        names = list(dict.fromkeys(column_names("controls", controls)))
+        return log.read(names), bool(names)
+    values = checks.array("controls", controls, *["events", "controls"][: np.ndim(controls) or 1])
+    if len(values) != log.events:
+        raise InputError(f"controls has {len(values):,} rows, for {log.events:,} events")
+    return log.read(), values.reshape(len(values), -1)
+
+
+def _conclude(design: Design, cluster: bool) -> jackknife.Conclusion:
+    users, width = cluster and design.log.reader.users, design.columns
+    coefficients = 1 + len(design.named) + len(design.features)
+    count = min(users, max(MOST_GROUP_NUMBERS // width**2, FEWEST_GROUPS)) if users else 1
+    groups, is_seen = np.zeros((count, width, width)), np.zeros(users or 1, bool)
+    promised, timing = np.zeros((len(design.features),) * 2), _Timing(design)
+    for values, user, more in design.rows(promising=True):
+        if users:
+            add_products(groups, user % count, values, values)
+            is_seen[user] = True
+        else:
+            groups[0] += values.T @ values
+        promised += 0 if more is None else more
+        timing.add(values)
+    sums = groups.sum(0)
+    found = jackknife.fit(sums, promised)
+    timing.check(sums, np.asarray(found.is_identified))
+    if not users:
+        spread, freedom = _without_each_row(found, design)
+        return jackknife.conclude(found, spread, freedom.clip(max=design.log.events - width))
+    jackknife.check_users(seen := int(is_seen.sum()), coefficients)
+    spread = jackknife.without_each_group(found, sums, groups)
+    return jackknife.conclude(found, spread, float(seen - coefficients))
+
+
+def _without_each_row(found: Fit, design: Design) -> tuple[Spread, np.ndarray]:
+    """`jackknife.without_group` for groups of one row, by Sherman and Morrison's formula.
+
+    It also counts how many rows each variance really rests on. They are few if the policy soon
+    stopped randomising, or if rewards are rare.
+    """
+    theta, root, _, variance, _ = map(np.asarray, found)
+    sums = np.zeros((4, len(variance)))
+    for values, _, _ in design.rows():
+        white = values[:, :-1] @ root.T
+        gain = 1 / np.maximum(1 - np.einsum("ij,ij->i", white, white), 1e-14)
+        pull = np.square(white @ root[:, -len(variance) :])
+        moved = np.square(gain * (values @ np.append(-theta, 1)))
+        sums += *(np.array([moved, gain]) @ pull), *(np.square([gain, moved]) @ np.square(pull))
+    changes, losses, squared_losses, squared_changes = sums
+    freedom = np.divide(
+        changes**2, squared_changes, np.ones_like(changes), where=squared_changes > 0
+    )
+    return Spread._make([changes, losses / variance, squared_losses / variance**2]), freedom
+
+
+class _Timing:
+    """What was fixed before the draw is uncorrelated with X. Nothing else may be a control."""
+
+    def __init__(self, design: Design) -> None:
+        self.names, self.dim = design.named + [None] * design.past, len(design.features)
+        self.spread = np.zeros((3, len(self.names), self.dim))  # of X^2 times 1, c and c^2
+
+    def add(self, values: np.ndarray) -> None:
+        root, controls = values[:, :1], values[:, 1 : 1 + len(self.names)]
+        squares = np.square(values[:, -1 - self.dim : -1])
+        for sums, factor in zip(self.spread, (root * root, root * controls, controls * controls)):
+            sums += factor.T @ squares
+
+    def check(self, sums: np.ndarray, is_identified: np.ndarray) -> None:
+        at, of_X = slice(1, 1 + len(self.names)), slice(-1 - self.dim, -1)
+        mean = sums[at, :1] / (sums[0, 0] or 1)
+        covariance = np.square(sums[at, of_X] - mean * sums[0, of_X])
+        noise = mean**2 * self.spread[0] - 2 * mean * self.spread[1] + self.spread[2]
+        sizes = (sums.diagonal()[at, None] - mean * sums[at, :1]) * sums.diagonal()[of_X]
+        is_late = (covariance > SURELY**2 * noise) & (covariance > NOTABLY**2 * sizes) & (sizes > 0)
+        for name, found in zip(self.names, (is_late & is_identified).any(1)):
+            if found and name:
+                raise InputError(
+                    f"{name} foretells the arm that was shown, beyond its probabilities. Either it "
+                    "was measured after the draw, and cannot be a control, or they are wrong"
+                )
+            if found:
+                raise InputError(
+                    "the rewards above a row foretell the arm that it showed, so they are not its "
+                    "past; sort the log by time, or turn off `baseline`"
+                )
