@@ -139,6 +139,7 @@ def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Out
     from sptsjax.sweeps.api import describe_failures
     from sptsjax.sweeps.execution import Execution
     from sptsjax.sweeps.plan import make_plan
+    from sptsjax.sweeps.power import inference_observers
 
     plan = make_plan(spec.policies, spec.env, **spec.options)
     with Execution(plan, folder, distributed=distributed, spec=spec.text) as execution:
@@ -153,9 +154,18 @@ def _sweep(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Out
                     (folder / name).unlink(missing_ok=True)  # it is of an earlier spec
             write_csv(summary, folder / "summary.csv")
             _show_summary(summary, results)
+            if names := inference_observers(results.schema):
+                write_csv(_power(results, names), folder / "power.csv")
+                print(f"Bias, coverage and power are in {folder / 'power.csv'}")
     rounds = f"{execution.loop.rounds_played:,} of {plan.rounds():,} rounds"
     print(f"Computed {rounds}. The results are in {folder / 'summary.csv'}")
     return results, describe_failures(results)
+
+
+def _power(results: "Results", observers: list[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.concat([results.power(name).assign(observer=name) for name in observers])
 
 
 def _tune(spec: "Spec", folder: Path, distributed: bool, is_first: bool) -> Outcome:

@@ -14,6 +14,7 @@ from sptsjax.logs.recording import Recording
 
 MAX_COEFFICIENTS = 1000
 SHORTEST_SCAN = 4096  # events; a scan is padded to a multiple of this, so that few are compiled
+SORTED = 0.7  # of the rises or the falls that shuffled rewards have
 ARMS_PER_PROMISE = 4  # with more, the promised variation is taken from a sample of the events
 
 
@@ -27,7 +28,12 @@ class Design:
     """The columns are 1, the user's controls, the baseline's, X and the reward."""
 
     def __init__(
-        self, log: Recording, controls: np.ndarray | bool, baseline: bool, reference: str | None
+        self,
+        log: Recording,
+        controls: np.ndarray | bool,
+        baseline: bool,
+        reference: str | None,
+        past: bool = True,
     ) -> None:
         self.log, self.controls, self.baseline = log, controls, baseline
         reader, shape = log.reader, log.context_shape()
@@ -60,7 +66,7 @@ class Design:
                 f"for uniform play; {remedy}"
             )
         self._centres_by_play = is_known and (reference == "played" or not is_supported)
-        self.has_past = baseline and not _is_sorted_by_reward(log)
+        self.has_past = baseline and past and not _is_sorted_by_reward(log)
         self.past = (len(RATES) - 1 + bool(reader.users)) * self.has_past
         self.columns = 2 + count + self.past + baseline * (len(self.features) + len(self._of_user))
         self._numbers_per_pool = shape.slots * shape.of_arm
@@ -142,12 +148,15 @@ def _lacks_support(log: Recording) -> bool:
 
 
 def _is_sorted_by_reward(log: Recording) -> bool:
-    """Then the rows above are no past, and would give each reward away."""
-    rises = falls = False
-    last = np.empty(0)
-    for events in log.batches():
-        steps, last = np.diff(np.r_[last, events.reward]), events.reward[-1:]
-        rises, falls = rises or any(steps > 0), falls or any(steps < 0)
-        if rises and falls:
-            return False
-    return True
+    """Even within each day or group. The rows above would then give each reward away."""
+
+    def turns(rewards: np.ndarray) -> list[np.intp]:
+        return [
+            np.count_nonzero(compare(rewards[1:], rewards[:-1]))
+            for compare in (np.less, np.greater)
+        ]
+
+    shuffled = np.random.default_rng(0).permutation
+    counts = np.sum([[turns(x.reward), turns(shuffled(x.reward))] for x in log.batches()], 0)
+    found, by_chance = counts.min(1)
+    return bool(found == 0 or found < SORTED * by_chance - 2 * by_chance**0.5)

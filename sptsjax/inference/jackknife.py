@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sptsjax.core import meshes
+from sptsjax.core import meshes, rows
 from sptsjax.core.errors import InputError
 from sptsjax.core.triangles import cholesky, solve_unit
+from sptsjax.core.types import PyTree
 
 REFERENCES = None, "played", "uniform"
 MOST_WEIGHT_LACKING = 0.02
@@ -75,14 +76,20 @@ def without_group(found: Fit, sums: Array, group: Array) -> Spread:
     return Spread(((root @ score) @ of_X) ** 2, loss, loss**2)
 
 
-@functools.partial(jax.jit, static_argnames="as_matrix")
-def without_each_group(
-    found: Fit, sums: Array, groups: Array, as_matrix: Callable[[Array], Array] = jnp.asarray
-) -> Spread:
-    def add(spread: Spread, group: Array) -> tuple[Spread, None]:
-        return jax.tree.map(jnp.add, spread, without_group(found, sums, as_matrix(group))), None
+def over_groups(function: Callable[[Array], PyTree], groups: Array) -> PyTree:
+    """The sum of its results. Read by their numbers, the rows of a stack become columns."""
 
-    return meshes.scan(add, Spread(*[jnp.zeros_like(found.variance)] * 3), groups)[0]
+    def add(total: PyTree, at: Array) -> tuple[PyTree, None]:
+        return jax.tree.map(jnp.add, total, function(rows.read(groups, at))), None
+
+    like = jax.eval_shape(function, jax.ShapeDtypeStruct(groups.shape[1:], groups.dtype))
+    zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), like)
+    return meshes.scan(add, zeros, jnp.arange(len(groups), dtype=jnp.int32))[0]
+
+
+@jax.jit
+def without_each_group(found: Fit, sums: Array, groups: Array) -> Spread:
+    return over_groups(functools.partial(without_group, found, sums), groups)
 
 
 @jax.jit

@@ -16,6 +16,7 @@ from sptsjax.core.student import interval
 from sptsjax.inference import jackknife
 from sptsjax.inference.design import Design
 from sptsjax.inference.jackknife import REFERENCES, Fit, Spread
+from sptsjax.inference.timing import OutOfOrder, Timing
 from sptsjax.logs.headers import column_names
 from sptsjax.logs.log import Log, check_log
 from sptsjax.logs.recording import Recording
@@ -23,7 +24,6 @@ from sptsjax.runtime.tasks import host_device, precision
 
 MOST_GROUP_NUMBERS = 2**24  # past this, several users share a cluster
 FEWEST_GROUPS = 32
-SURELY, NOTABLY = 7.0, 0.02  # standard errors, and a correlation
 
 
 def infer(
@@ -67,16 +67,21 @@ def infer(
     for name, flag in ("baseline", baseline), ("cluster", cluster):
         checks.choice(name, flag, [True, False])
     with precision("float64"), jax.default_device(host_device()):
-        recording, named = _with_controls(log, controls)
+        recording, named = _with_controls(log, () if controls is None else controls)
         if reference is None and not (cluster and recording.reader.users):
             reference = "played"
-        design = Design(recording, named, bool(baseline), reference)
-        estimate, se, freedom = map(np.asarray, _conclude(design, cluster))
+        options = recording, named, bool(baseline), reference
+        try:
+            found = _conclude(design := Design(*options), cluster)
+        except OutOfOrder:
+            found = _conclude(design := Design(*options, past=False), cluster)
+    estimate, se, freedom = map(np.asarray, found)
     if unknown := [name for name, x in zip(design.features, estimate) if np.isnan(x)]:
         warnings.warn(
             f"the log cannot identify {len(unknown)} of the coefficients, such as that of "
-            f"{unknown[0]!r}: the feature is the same for all arms, or others add up to it, or it "
-            "was hardly ever randomised. Leave out what is redundant, or log with more exploration",
+            f"{unknown[0]!r}: the feature is the same for all arms, or it was hardly ever "
+            "randomised, or it and others add up to a constant, as an indicator for every arm "
+            "does. Leave out what is redundant, or log with more exploration",
             RuntimeWarning,
             stacklevel=2,
         )
@@ -102,7 +107,8 @@ def _conclude(design: Design, cluster: bool) -> jackknife.Conclusion:
     coefficients = 1 + len(design.named) + len(design.features)
     count = min(users, max(MOST_GROUP_NUMBERS // width**2, FEWEST_GROUPS)) if users else 1
     groups, is_seen = np.zeros((count, width, width)), np.zeros(users or 1, bool)
-    promised, timing = np.zeros((len(design.features),) * 2), _Timing(design)
+    promised, timing = np.zeros((len(design.features),) * 2), Timing(design)
+    largest = np.zeros(width)
     for values, user, more in design.rows(promising=True):
         if users:
             add_products(groups, user % count, values, values)
@@ -111,15 +117,22 @@ def _conclude(design: Design, cluster: bool) -> jackknife.Conclusion:
             groups[0] += values.T @ values
         promised += 0 if more is None else more
         timing.add(values)
+        largest = np.maximum(largest, np.square(values).max(0)) if design.log.binary else largest
     sums = groups.sum(0)
     found = jackknife.fit(sums, promised)
     timing.check(sums, np.asarray(found.is_identified))
-    if not users:
+    if users:
+        jackknife.check_users(seen := int(is_seen.sum()), coefficients)
+        spread = jackknife.without_each_group(found, sums, groups)
+        freedom = np.full(len(promised), float(seen - coefficients))
+    else:
         spread, freedom = _without_each_row(found, design)
-        return jackknife.conclude(found, spread, freedom.clip(max=design.log.events - width))
-    jackknife.check_users(seen := int(is_seen.sum()), coefficients)
-    spread = jackknife.without_each_group(found, sums, groups)
-    return jackknife.conclude(found, spread, float(seen - coefficients))
+        freedom = freedom.clip(max=design.log.events - width)
+    # Arms that have had no click show no variance, but one click would have moved them this far.
+    one_click = found.variance * (largest / sums.diagonal().clip(1e-300))[-1 - len(promised) : -1]
+    return jackknife.conclude(
+        found, spread._replace(changes=np.maximum(spread.changes, one_click)), freedom
+    )
 
 
 def _without_each_row(found: Fit, design: Design) -> tuple[Spread, np.ndarray]:
@@ -141,36 +154,3 @@ def _without_each_row(found: Fit, design: Design) -> tuple[Spread, np.ndarray]:
         changes**2, squared_changes, np.ones_like(changes), where=squared_changes > 0
     )
     return Spread._make([changes, losses / variance, squared_losses / variance**2]), freedom
-
-
-class _Timing:
-    """What was fixed before the draw is uncorrelated with X. Nothing else may be a control."""
-
-    def __init__(self, design: Design) -> None:
-        self.names, self.dim = design.named + [None] * design.past, len(design.features)
-        self.spread = np.zeros((3, len(self.names), self.dim))  # of X^2 times 1, c and c^2
-
-    def add(self, values: np.ndarray) -> None:
-        root, controls = values[:, :1], values[:, 1 : 1 + len(self.names)]
-        squares = np.square(values[:, -1 - self.dim : -1])
-        for sums, factor in zip(self.spread, (root * root, root * controls, controls * controls)):
-            sums += factor.T @ squares
-
-    def check(self, sums: np.ndarray, is_identified: np.ndarray) -> None:
-        at, of_X = slice(1, 1 + len(self.names)), slice(-1 - self.dim, -1)
-        mean = sums[at, :1] / (sums[0, 0] or 1)
-        covariance = np.square(sums[at, of_X] - mean * sums[0, of_X])
-        noise = mean**2 * self.spread[0] - 2 * mean * self.spread[1] + self.spread[2]
-        sizes = (sums.diagonal()[at, None] - mean * sums[at, :1]) * sums.diagonal()[of_X]
-        is_late = (covariance > SURELY**2 * noise) & (covariance > NOTABLY**2 * sizes) & (sizes > 0)
-        for name, found in zip(self.names, (is_late & is_identified).any(1)):
-            if found and name:
-                raise InputError(
-                    f"{name} foretells the arm that was shown, beyond its probabilities. Either it "
-                    "was measured after the draw, and cannot be a control, or they are wrong"
-                )
-            if found:
-                raise InputError(
-                    "the rewards above a row foretell the arm that it showed, so they are not its "
-                    "past; sort the log by time, or turn off `baseline`"
-                )

@@ -1,5 +1,6 @@
 """`Inference`: the estimator of `infer`, as an observer that each run of a sweep carries."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sptsjax.core import checks, meshes, rows
+from sptsjax.core import checks, rows
 from sptsjax.core.errors import InputError
 from sptsjax.core.numerics import compensated_add
 from sptsjax.core.trees import bytes_of
@@ -102,14 +103,10 @@ class Inference(Observer):
         return Evidence(groups, lost, means, origin, promised, totals, totals_lost)
 
     def read(self, memory: Evidence, step: Step) -> Array:
-        def add(sums: tuple[Array, Array], group: Array) -> tuple[tuple[Array, Array], None]:
-            return (sums[0] + group, sums[1] + (group[0, 0] > 0)), None
-
-        (sums, seen), _ = meshes.scan(
-            add, (jnp.zeros_like(memory.groups[0]), jnp.zeros(())), memory.groups
-        )
+        over_groups = functools.partial(jackknife.over_groups, groups=memory.groups)
+        sums, seen = over_groups(lambda group: (group, (group[0, 0] > 0).astype(float)))
         found = jackknife.fit(sums := _unfolded(sums), memory.promised)
-        spread = jackknife.without_each_group(found, sums, memory.groups, _unfolded)
+        spread = over_groups(lambda group: jackknife.without_group(found, sums, _unfolded(group)))
         freedom = seen - (self._coefficients(step) if self._by_user(step) else 1)
         freedom *= ~jackknife.lacks_support(*memory.totals[:3])
         mu = memory.totals[3:] / memory.totals[0]

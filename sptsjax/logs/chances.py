@@ -29,7 +29,10 @@ class ChanceColumns:
             shown == len(self.names),
             lambda row: f"there is no column {self.prefix + arms[which[row]]!r} for this row's arm",
         )
-        values = np.transpose([rows.numbers(name) for name in self.names])
+        values = np.zeros((len(shown), len(self.names)))  # the sums show if a blank is not zero
+        for target, name in zip(values.T, self.names):
+            if rows.has_numbers(name):  # other columns may begin alike
+                target[:] = np.nan_to_num(rows.numbers(name, blanks=True))
         return values, values[np.arange(len(values)), shown]
 
     def by_slot(self, events: Events, codes: dict[str, int]) -> np.ndarray:

@@ -41,7 +41,7 @@ class Events(NamedTuple):
     def uniform_play(self) -> np.ndarray:
         """(pools, slots)."""
         available = self.members != EMPTY
-        return available / available.sum(1, keepdims=True)
+        return available / available.sum(1, keepdims=True).clip(1)  # an unused pool may be empty
 
     def pool_sizes(self) -> np.ndarray:
         return (self.members != EMPTY).sum(1)[self.pool]

@@ -64,12 +64,20 @@ def find_header(path: Path, required: Sequence[str]) -> Header:
     )
     # A title has spaces too, so they must do strictly better, and fit the rows below.
     last_row = (spaced := candidates(SPACES))[-1].names
-    header = max(spaced, key=lambda x: (matches(x), len(last_row) - len(x.names) in (0, 1)))
+    header = max(spaced, key=lambda x: (matches(x), len(last_row) - len(x.names) in (-1, 0, 1)))
     header = header if matches(header) > matches(marked) else marked
     below = next((line for at, line in lines.items() if at > header.lines_above), "")
     row = _cells(below, header.separator)
-    has_row_names = below.startswith('"') and len(row) == len(header.names) + 1 and row[-1]
-    return header._replace(names=["", *header.names]) if has_row_names else header  # as R writes
+    is_spaced, spare = header.separator == SPACES, len(row) - len(header.names)
+    if is_spaced and spare == -1 and header.names[0] == "#":  # as numpy.savetxt writes
+        return header._replace(names=header.names[1:])
+    # R and pandas give the row names no heading.
+    is_marked = below.startswith('"') or (is_spaced and lines[header.lines_above].startswith(" "))
+    return (
+        header._replace(names=["", *header.names])
+        if spare == 1 and is_marked and row[-1]
+        else header
+    )
 
 
 def given_header(path: Path, names: Sequence[str]) -> Header:
@@ -89,14 +97,14 @@ def given_header(path: Path, names: Sequence[str]) -> Header:
 
     def is_row(line: str) -> bool:
         cells = [cell.strip() for cell in _cells(line, separator)]
-        if line.startswith("#") or [*map(column_key, cells)] == [*map(column_key, names)]:
-            return False
-        is_full = len(cells) == len(names) and sum(map(bool, cells)) > 1
-        return is_full or any(
-            map(_NUMBER.fullmatch, cells)
-        )  # a short row must not pass for a title
+        has_number, fits = any(map(_NUMBER.fullmatch, cells)), len(cells) == len(names)
+        if line.startswith("#"):
+            return fits and has_number
+        is_header = [*map(column_key, cells)] == [*map(column_key, names)]
+        # A short row must not pass for a title.
+        return not is_header and (has_number or (fits and sum(map(bool, cells)) > 1))
 
-    first = next((at for at, line in lines.items() if is_row(line)), max(lines) + 1)
+    first = next((at for at, line in lines.items() if is_row(line)), min(lines))
     return Header(list(names), first - 1, separator)
 
 

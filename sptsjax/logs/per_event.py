@@ -79,7 +79,7 @@ class PerEvent:
 
 def _blocks_of(sheet: Sheet, arms: list[str]) -> Iterator[np.ndarray]:
     for rows in sheet.rows(arms):
-        yield np.transpose([rows.numbers(arm) for arm in arms])
+        yield np.transpose([rows.numbers(arm, blanks=True) for arm in arms])
 
 
 def _loaded(source: Any) -> Any:

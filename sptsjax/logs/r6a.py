@@ -15,7 +15,7 @@ from pyarrow import csv
 
 from sptsjax.core.errors import InputError
 from sptsjax.logs import gzipped
-from sptsjax.logs.events import EMPTY, Events, Reader, find_slots, padded
+from sptsjax.logs.events import EMPTY, Events, FeatureNames, Reader, find_slots, padded
 
 FEATURES = 6
 LINES_PER_BATCH = 16_384
@@ -42,6 +42,11 @@ class Batch(NamedTuple):
     pools: list[Pool]
 
 
+def _memberships(whose: str) -> FeatureNames:
+    """Feature 1 is the constant, and 2 to 6 sum to 1, so they are compared with 2."""
+    return {number - 1: f"{whose}[{number} - 2]" for number in range(3, 7)}
+
+
 class R6AReader(Reader):
     states_propensities = False
     how_to_name_control = "an R6A log has no such arm, so leave this policy out"
@@ -55,6 +60,12 @@ class R6AReader(Reader):
         for path in self.files:
             for batch in self._batches(path):
                 yield self._events(path, batch)
+
+    def user_feature_names(self, count: int) -> FeatureNames:
+        return {0: ""} | (_memberships("user") if self.outer else {})
+
+    def arm_feature_names(self, count: int) -> FeatureNames:
+        return _memberships("article")
 
     def _batches(self, path: Path) -> Iterator[Batch]:
         """The only work done line by line: cut, and compare the pool's text with the last one's."""

@@ -84,13 +84,18 @@ class Rows(NamedTuple):
         encoded = self.text(column).dictionary_encode()
         return encoded.dictionary.tolist(), encoded.indices.to_numpy()
 
-    def numbers(self, column: str, role: str = "", remedy: str = "") -> np.ndarray:
+    def numbers(
+        self, column: str, role: str = "", remedy: str = "", blanks: bool = False
+    ) -> np.ndarray:
         label = f"the {role} ({column})" if role and role != column else column
         values = self.columns[column]
         if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
             values = self._parse(self.text(column), label, remedy)
         numbers = values.to_numpy(zero_copy_only=False).astype(float)
-        self.refuse(np.isnan(numbers), lambda _: f"{label} is missing; fill it in or drop the row")
+        self.refuse(
+            np.isnan(numbers) & (not blanks),
+            lambda _: f"{label} is missing; fill it in or drop the row",
+        )
         self.refuse(abs(numbers) > LARGEST, lambda row: f"{label} is too large: {numbers[row]}")
         return numbers
 

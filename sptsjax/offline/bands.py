@@ -19,19 +19,10 @@ class Band(NamedTuple):
         """With the margin of a further, independent error."""
         return self._replace(below=np.hypot(self.below, margin), above=np.hypot(self.above, margin))
 
-    def minus(self, other: "Band", correlation: Numbers = 0.0) -> "Band":
-        """Newcombe's interval for a difference. Leaving out luck that they share only widens it."""
-
-        def joined(a: Numbers, b: Numbers) -> Numbers:
-            if not np.any(correlation):
-                return np.hypot(a, b)
-            return np.hypot(a - correlation * b, np.sqrt(1 - correlation**2) * b)
-
-        below, above = joined(self.below, other.above), joined(self.above, other.below)
+    def minus(self, other: "Band") -> "Band":
+        """Newcombe's interval for a difference. Luck that the two share only makes it safer."""
+        below, above = np.hypot(self.below, other.above), np.hypot(self.above, other.below)
         return Band(self.centre - other.centre, below, above)
-
-    def with_ends(self) -> tuple[Numbers, Numbers, Numbers]:
-        return self.centre, self.centre - self.below, self.centre + self.above
 
 
 def span(bands: Iterable[Band]) -> tuple[Numbers, Numbers]:
@@ -55,7 +46,7 @@ def score_band(
 
     def reach(to_tail: Numbers, to_limit: Numbers) -> np.ndarray:
         distance = np.minimum(np.fmax(abs(to_tail), np.sqrt(variance)), to_limit)
-        slope = added * (distance - variance / distance) / 2
+        slope = np.where(distance == 0, 0, added * (distance - variance / distance) / 2)
         slope = np.where(limited, slope, np.maximum(slope, 0))  # a long tail narrows neither side
         root = (slope + np.sqrt(slope**2 + (1 + added) * added * variance)) / (1 + added)
         # Wilson's interval is too sure that the rate is not tiny when there are 3 clicks or fewer.

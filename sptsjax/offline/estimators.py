@@ -1,5 +1,6 @@
 """`evaluate`: what a fixed policy would have earned on a log."""
 
+import numbers
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -19,12 +20,12 @@ from sptsjax.offline.reward_models import CrossFittedRidge, GivenPredictions
 from sptsjax.offline.rewards import shape_of
 from sptsjax.offline.target_tables import TableTarget
 from sptsjax.offline.targets import ArrayTarget, PolicyTarget, Target
-from sptsjax.offline.weighted import ESTIMATORS, WeightedRows, bootstrap, correlations
+from sptsjax.offline.weighted import ESTIMATORS, Gap, WeightedRows, bootstrap
 from sptsjax.policies.base import Policy
 from sptsjax.rounds.keys import run_key
 
 MAX_RESAMPLES, MAX_TARGETS = 1_000_000, 1000
-DIFFERENCE = "difference", "difference_low", "difference_high"
+DIFFERENCE = ["difference", "difference_low", "difference_high"]
 MAX_RESAMPLED = 10**7  # resamples times targets
 
 
@@ -73,25 +74,31 @@ def evaluate(
     checks.integer("resamples", resamples, 100, min(MAX_RESAMPLES, MAX_RESAMPLED // len(given)))
     generator = np.random.default_rng(checks.integer("seed", seed, 0))
     targets = {name: _as_target(x, log, seed) for name, x in given.items()}
-    weighed = _weigh(_read(log, targets), targets, predictions)
+    weighed, gaps = _weigh(_read(log, targets), targets, predictions)
     resampled = bootstrap(np.array([x.sums for x in weighed]), resamples, generator)
 
-    frames, bands = [], [rows.bands(totals) for rows, totals in zip(weighed, resampled)]
-    for name, rows, totals, band in zip(given, weighed, resampled, bands):
+    frames = []
+    for name, rows, gap, totals in zip(given, weighed, gaps, resampled):
         _warn_if_scarce(rows, name)
-        columns: dict[str, Any] = dict(zip(("value", "low", "high"), band.with_ends()))
-        columns = {"estimator": ESTIMATORS, **columns, "effective_rows": rows.effective()}
+        frame = pd.DataFrame({"estimator": ESTIMATORS, "value": rows.values()})
+        frame[["low", "high"]], frame["effective_rows"] = rows.intervals(totals), rows.effective()
         if isinstance(target, Mapping):
-            gap = band.minus(bands[0], correlations(totals, resampled[0])).with_ends()
-            gap = (np.nan, np.nan, np.nan) if band is bands[0] else gap
-            columns = {"target": [name] * len(ESTIMATORS), **columns, **dict(zip(DIFFERENCE, gap))}
-        frames.append(pd.DataFrame(columns))
+            frame.insert(0, "target", [name] * len(frame))
+            frame[DIFFERENCE] = (
+                np.c_[gap.values(), gap.intervals(totals, resampled[0])] if gap else np.nan
+            )
+        frames.append(frame)
     return pd.concat(frames, ignore_index=True)
 
 
 def _as_target(given: Any, log: Log, seed: int) -> Target:
     if isinstance(given, str) and given.lower() == "uniform":
         return Target()
+    if isinstance(given, numbers.Number):
+        raise InputError(
+            "a dictionary names several targets; for one that gives each arm a probability, use a "
+            "table with the columns arm and probability"
+        )
     if isinstance(given, Policy):
         raise InputError("a policy needs the state to choose from; give the pair (policy, state)")
     if isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], Policy):
@@ -104,7 +111,10 @@ def _as_target(given: Any, log: Log, seed: int) -> Target:
         try:
             Sheet(table, log.arms)
         except NoColumn:
-            raise lacking from None
+            raise InputError(
+                f"{lacking}. A target's table has the columns arm and probability, or else a "
+                "column named for each arm"
+            ) from None
         return ArrayTarget(table)
 
 
@@ -121,7 +131,9 @@ def _read(log: Log, targets: dict[Any, Target]) -> Recording:
         ) from None
 
 
-def _weigh(log: Recording, targets: dict[Any, Target], predictions: Any) -> list[WeightedRows]:
+def _weigh(
+    log: Recording, targets: dict[Any, Target], predictions: Any
+) -> tuple[list[WeightedRows], list[Gap | None]]:
     for target in targets.values():
         target.open(log)
     shape = shape_of(log, log.events)
@@ -131,18 +143,25 @@ def _weigh(log: Recording, targets: dict[Any, Target], predictions: Any) -> list
         else GivenPredictions(predictions, log)
     )
     weighed, lacking = [WeightedRows(log.events, shape) for _ in targets], np.zeros(len(targets))
-    numbers = max(x.numbers_per_event for x in (model, *targets.values()))
-    for events in log.parts(numbers):
+    gaps = [None, *(Gap(rows, weighed[0]) for rows in weighed[1:])]
+    width = max(x.numbers_per_event for x in (model, *targets.values()))
+    for events in log.parts(width):
         predicted = model.predict(events)
-        for at, (target, rows) in enumerate(zip(targets.values(), weighed)):
+        for at, (target, rows, gap) in enumerate(zip(targets.values(), weighed, gaps)):
             play = target.play(events)
             w = play.probs[play.row, events.shown] / events.propensity
             rows.add(w, events.reward, predicted.under(play), events.reward - predicted.shown)
+            if gap is None:
+                first = w
+            else:
+                gap.add(w - first)
             if log.reader.has_probs:
                 lacking[at] += unsupported(events.probs, play.probs[play.row], 1 / log.events)
-    for name, amount in zip(targets, lacking):
+    for name, rows, amount in zip(targets, weighed, lacking):
+        if predictions is None:
+            rows.recalibrate()
         check_support(amount / log.events, "the target" if name is None else f"target {name!r}")
-    return weighed
+    return weighed, gaps
 
 
 def _warn_if_scarce(rows: WeightedRows, name: object) -> None:

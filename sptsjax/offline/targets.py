@@ -1,6 +1,5 @@
 """A fixed policy to evaluate, in each of the ways that users give one."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -62,9 +61,7 @@ class PolicyTarget(Target):
 
     def __init__(self, policy: Policy, state: PolicyState, key: Key) -> None:
         self.policy, self.state, self.key, self._seen = policy, state, key, 0
-        self._probs = jax.jit(
-            jax.vmap(functools.partial(_probs), (None, None, None, 0, 0, 0, 0, 0))
-        )
+        self._probs = jax.jit(jax.vmap(_probs, (None, None, None, 0, 0, 0, 0, 0)))
 
     def open(self, log: Recording) -> None:
         check_control_arm("the target", self.policy, log.reader)
@@ -75,6 +72,16 @@ class PolicyTarget(Target):
         self._length = int(np.clip(NUMBERS_PER_CALL // each, 1, min(LONGEST_CALL, log.events)))
         if self.policy.needs_users and shape.users is None:
             self.policy.init(shape.dim)  # it says what is lacking
+        try:
+            offer = (
+                np.ones(shape.of_user),
+                np.ones((shape.slots, shape.of_arm)),
+                np.ones(shape.slots, bool),
+            )
+            jax.eval_shape(_probs, self.policy, self.state, self.key, 0, 0, *offer)
+        except (AttributeError, TypeError) as error:
+            name = type(self.policy).__name__
+            raise InputError(f"the target's state is not one that {name}.init makes") from error
 
     def play(self, events: Events) -> Play:
         count, slots, encoded = (

@@ -147,8 +147,31 @@ def test_rows_out_of_order_cannot_fool_the_baseline():
     by_arm = sx.Log(
         frame.assign(reward=frame.reward + 5 * (frame.arm == "hat")).sort_values("arm"), probs="p_"
     )
-    with pytest.raises(sx.InputError, match="sort the log by time"):
-        sx.infer(by_arm)
+    table = sx.infer(by_arm)
+    assert (abs(table.estimate - [5.25, -0.3]) < 3 * table.se).all()
+
+
+def test_clicks_that_are_sorted_within_each_day_fool_nothing():
+    random = np.random.default_rng(0)
+    arm = random.integers(2, size=20_000)
+    frame = pd.DataFrame({"arm": arm, "reward": random.random(20_000) < 0.1 + 0.03 * arm})
+    sorted_by_day = frame.assign(day=frame.index // 1000).sort_values(["day", "reward"])
+    ours, theirs = (sx.infer(sx.Log(x, propensity="uniform")) for x in (frame, sorted_by_day))
+    np.testing.assert_allclose(theirs[["low", "high"]], ours[["low", "high"]], atol=5e-4)
+
+
+@pytest.mark.parametrize("clicks", [0, 20])
+def test_no_click_is_not_certainty(clicks):
+    frame = pd.DataFrame({"arm": np.random.default_rng(0).choice(3, 600), "reward": 0})
+    frame.loc[frame.index[frame.arm == 2][::9][:clicks], "reward"] = 1
+    assert 0.01 < sx.infer(sx.Log(frame, propensity="uniform")).high[0] < 0.1
+
+
+def test_an_arm_that_is_not_on_offer_may_have_a_blank_probability():
+    frame = shop().assign(pool="coat hat shoe", p_note="text")
+    few = frame.index[frame.arm != "shoe"][:50]
+    frame.loc[few, ["pool", "p_coat", "p_hat", "p_shoe"]] = "coat hat", 0.5, 0.5, np.nan
+    np.testing.assert_array_equal(sx.Log(frame, probs="p_").probs[few], [[0.5, 0.5, 0]] * 50)
 
 
 @pytest.mark.parametrize(

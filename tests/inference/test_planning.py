@@ -1,8 +1,10 @@
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import sptsjax as sx
+from sptsjax.cli import main
 
 ENV = sx.Environment(sx.Blocks(2, 2), [0.1, 0.0], sx.Logarithmic(), sx.GaussianNoise(0.5))
 USERS = ENV.replace(mu=sx.GaussianMu(0.3, [0.3, 0.0]), users=sx.Users(12, availability=0.8))
@@ -16,7 +18,7 @@ def test_a_run_concludes_what_infer_does_from_its_log(env):
     results = sx.sweep({"p": POLICY}, env, runs=32, horizon=600, records=2, observe=OBSERVE)
     estimate, se, freedom, _ = results["p"]["mu"].sel(run=3, t=600).to_numpy()
     table = sx.infer(sx.Log.simulated(sx.run_key(0, 3), POLICY, env, 600))
-    np.testing.assert_allclose(estimate, table.estimate, atol=2e-4)
+    np.testing.assert_allclose(estimate, table.estimate, atol=0.02 * table.se.min())
     np.testing.assert_allclose(se, table.se, rtol=3e-3 if env.users else 0.3)
     if env.users:
         np.testing.assert_allclose(freedom, table.freedom, rtol=0.01)
@@ -57,6 +59,19 @@ def test_float32_holds_over_a_long_run_with_large_rewards():
     table = sx.sweep(sx.Uniform(), env, runs=1, horizon=10**6, records=1, observe=OBSERVE).power()
     assert (abs(table.bias) < 3.5 * table.se).all()
     np.testing.assert_allclose(table.se, 0.002, rtol=0.3)
+
+
+@pytest.mark.slow
+def test_a_spec_plans_a_trial(tmp_path):
+    (tmp_path / "plan.toml").write_text(
+        "runs = 4\nhorizon = 500\nrecords = 1\n"
+        "[observe]\nmu = { inference = { baseline = false } }\n"
+        '[environment]\ntype = "kim-paik"\n[policies.u]\ntype = "uniform"\n'
+    )
+    assert main(["sweep", str(tmp_path / "plan.toml"), "--out", str(tmp_path / "out")]) == 0
+    table = pd.read_csv(tmp_path / "out" / "power.csv")
+    np.testing.assert_allclose(table.mu, sx.kim_paik().mu, rtol=1e-5)
+    assert table.power[0] == 1
 
 
 def test_a_mistake_is_named():

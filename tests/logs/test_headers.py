@@ -46,6 +46,9 @@ def test_a_file_with_no_header_gives_the_clean_result(tmp_path, content):
         "arm reward x1 x2\n" + text(),
         "Each arm and reward by day and hour\n ARM  Reward x1\tx2 \n" + text("  "),
         '"arm" "reward" "x1" "x2"\n' + text(start='"7" '),  # as R's write.table does
+        CLEAN.to_csv(sep=" "),
+        CLEAN.to_string(),
+        "# arm reward x1 x2\n" + text(),
         "each arm reward x1 x2\narm,reward,x1,x2\n" + text(","),
     ],
 )
@@ -54,6 +57,10 @@ def test_a_header_may_be_separated_by_spaces(tmp_path, content):
     assert (
         read(tmp_path, content) == read(tmp_path, gzip.compress(content.encode()), "x.gz") == clean
     )
+
+
+def test_a_row_that_begins_with_a_hash_is_no_comment(tmp_path):
+    assert read(tmp_path, text(start="#"), columns=COLUMNS)["events"] == 3
 
 
 @pytest.mark.parametrize(

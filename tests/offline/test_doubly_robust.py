@@ -119,6 +119,7 @@ def test_the_default_model_finds_the_interactions_whatever_the_units():
 
 
 def test_the_model_is_a_ridge_regression_that_never_sees_the_reward_it_predicts(monkeypatch):
+    monkeypatch.setattr("sptsjax.offline.weighted.FEWEST_TO_RECALIBRATE", np.inf)
     monkeypatch.setattr(reward_models, "OWN_RIDGES", [10])
     monkeypatch.setattr(reward_models, "SHARED_RIDGES", [3])
     monkeypatch.setattr("sptsjax.logs.recording.NUMBERS_PER_PART", 999)
@@ -147,6 +148,12 @@ def test_the_model_is_a_ridge_regression_that_never_sees_the_reward_it_predicts(
     np.testing.assert_allclose(values(log, probs), values(log, probs, q), rtol=1e-9)
 
 
+def test_no_click_and_equal_targets_still_have_intervals():
+    log = sx.Log(shop()[0].assign(reward=0))
+    row = sx.evaluate(log, {"a": "uniform", "b": "uniform"}, resamples=100).iloc[-2]
+    assert row.low == row.difference_low == row.difference_high == 0 and 0 < row.high < 0.01
+
+
 def test_a_comparison_is_paired():
     frame, _ = shop()
     near = pd.DataFrame({"arm": ARMS, "probability": [0.3, 0.36, 0.34]})
@@ -170,6 +177,8 @@ def test_a_comparison_is_paired():
         ([BY_DEVICE[:1]], "no rows for device 'desk', which the log has"),
         ([BY_DEVICE.assign(reward=[0, 1])], "not known before"),
         ([sx.Uniform()], r"the pair \(policy, state\)"),
+        ([(sx.LinUCB(), None)], "not one that LinUCB.init makes"),
+        ([{"hat": 0.5, "shoe": 0.5}], "a dictionary names several targets"),
         ([{}], "number of targets"),
         (["unifrom"], "no file unifrom"),
     ],
