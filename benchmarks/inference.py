@@ -1,6 +1,6 @@
 """How often the 95% intervals of `infer` hold mu, beside those of two simpler estimators.
 
-    python benchmarks/inference.py [--logs 1000] [paper] [users]
+    python benchmarks/inference.py [--logs 1000] [--arms 2 6] [paper] [users]
 
 Coverage is over all the coefficients, and a missing interval counts as a miss.
 """
@@ -18,7 +18,7 @@ import sptsjax as sx
 
 HORIZON, AT_ONCE = 3000, 50
 LOGGERS = {
-    "clipped to 0.1 and 0.9": sx.ActionCenteredTS(v=0.1, p_min=0.1, p_max=0.9),
+    "clipped": sx.ActionCenteredTS(v=0.1, p_min=0.1, p_max=0.9),
     "v = 1": sx.SemiparametricTS(v=1.0),
     "v = 0.1": sx.SemiparametricTS(v=0.1),
 }
@@ -72,12 +72,12 @@ def on_the_papers_problem(policy, env, logs):
 
 
 def with_users(policy, env, logs):
-    found = {"played": [], "uniform": []}
+    found = {"played": [], None: []}
     for arm, reward, contexts, probs, user in runs(policy, env, logs, 100 * env.users.count):
         log = sx.Log.from_arrays(contexts, arm, reward, propensity=probs, user_id=user)
         for reference, rows in found.items():
             rows.append(inferred(log, reference=reference))
-    return found
+    return {reference or "default": rows for reference, rows in found.items()}
 
 
 def scores(found, mu):
@@ -96,10 +96,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=["paper", "users"])
     parser.add_argument("--logs", type=int, default=1000)
+    parser.add_argument("--arms", type=int, nargs="+", default=[2, 6])
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*cannot identify")
     if "paper" in options.parts:
-        for name, arms, case in itertools.product(LOGGERS, (2, 6), ("i", "ii", "iii")):
+        for name, arms, case in itertools.product(LOGGERS, options.arms, ("i", "ii", "iii")):
             env = sx.kim_paik(arms, case)
             show(
                 [name, arms, case], on_the_papers_problem(LOGGERS[name], env, options.logs), env.mu

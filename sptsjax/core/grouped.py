@@ -11,9 +11,10 @@ def add_products(sums: np.ndarray, group: np.ndarray, left: np.ndarray, right: n
     used, place = np.unique(group, return_inverse=True)
     count, width = left.shape
     if width * right.size >= FEWEST_FOR_BLAS * len(used):
-        order, ends = np.argsort(place), np.cumsum(np.bincount(place))[:-1]
-        for at, a, b in zip(used, np.split(left[order], ends), np.split(right[order], ends)):
-            sums[at] += a.T @ b
+        order, ends = np.argsort(place), np.cumsum(np.bincount(place)).tolist()
+        for at, start, stop in zip(used, [0, *ends], ends):
+            own = left[rows := order[start:stop]]
+            sums[at] += own.T @ (own if right is left else right[rows])
     else:
         entries = left.ravel(), (place[:, None] * width + np.arange(width)).ravel()
         spread = sparse.csc_array(
@@ -23,5 +24,6 @@ def add_products(sums: np.ndarray, group: np.ndarray, left: np.ndarray, right: n
 
 
 def outer_rows(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Each row's outer product, flattened as a context is."""
-    return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+    """Each row's outer product, flattened as a context is. The long axis is the inner loop."""
+    left, right = np.ascontiguousarray(left.T), np.ascontiguousarray(right.T)
+    return (left[:, None] * right).reshape(-1, left.shape[1]).T

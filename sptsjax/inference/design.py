@@ -89,12 +89,15 @@ class Design:
                 weight[: start == 0] = 0  # the first event has no past
             foreseen = [outer_rows(user, centre), user] * self.baseline
             parts = self._named(events, start), past[:, 1:], *foreseen, outer_rows(user, centred)
-            values = np.column_stack([np.ones(count), *parts, events.reward - past[:, 0]])
+            values = np.vstack(
+                [np.ones(count), *(x.T for x in parts), events.reward - past[:, 0]]
+            ).T
             if origin is None:  # so that no column's mean swamps its variation
                 origin = values[int(self.has_past and count > 1)].copy()
                 origin[0] = origin[-1 - len(self.features) : -1] = 0
             values -= origin
-            values *= np.sqrt(weight)[:, None]
+            if (weight != 1).any():
+                values *= np.sqrt(weight)[:, None]
             yield Rows(values, events.user_id, promised)
             start += count
 

@@ -24,6 +24,7 @@ from sptsjax.runtime.tasks import host_device, precision
 
 MOST_GROUP_NUMBERS = 2**24  # past this, several users share a cluster
 FEWEST_GROUPS = 32
+MOST_WAITING = 2**23  # numbers
 
 
 def infer(
@@ -108,16 +109,28 @@ def _conclude(design: Design, cluster: bool) -> jackknife.Conclusion:
     count = min(users, max(MOST_GROUP_NUMBERS // width**2, FEWEST_GROUPS)) if users else 1
     groups, is_seen = np.zeros((count, width, width)), np.zeros(users or 1, bool)
     promised, timing = np.zeros((len(design.features),) * 2), Timing(design)
-    largest = np.zeros(width)
+    largest, of_X = np.zeros(len(promised)), slice(-1 - len(promised), -1)
+    waiting: list[tuple[np.ndarray, np.ndarray]] = []  # until each group has enough for a product
+
+    def add_waiting() -> None:
+        values, user = map(np.concatenate, zip(*waiting))
+        waiting.clear()
+        add_products(groups, user % count, values, values)
+        is_seen[user] = True
+
     for values, user, more in design.rows(promising=True):
         if users:
-            add_products(groups, user % count, values, values)
-            is_seen[user] = True
+            if sum(x.size for x, _ in waiting) > MOST_WAITING:
+                add_waiting()
+            waiting.append((np.ascontiguousarray(values), user))
         else:
             groups[0] += values.T @ values
         promised += 0 if more is None else more
         timing.add(values)
-        largest = np.maximum(largest, np.square(values).max(0)) if design.log.binary else largest
+        if design.log.binary:
+            largest = np.maximum(largest, np.square(values[:, of_X]).max(0))
+    if waiting:
+        add_waiting()
     sums = groups.sum(0)
     found = jackknife.fit(sums, promised)
     timing.check(sums, np.asarray(found.is_identified))
@@ -129,7 +142,7 @@ def _conclude(design: Design, cluster: bool) -> jackknife.Conclusion:
         spread, freedom = _without_each_row(found, design)
         freedom = freedom.clip(max=design.log.events - width)
     # Arms that have had no click show no variance, but one click would have moved them this far.
-    one_click = found.variance * (largest / sums.diagonal().clip(1e-300))[-1 - len(promised) : -1]
+    one_click = found.variance * largest / sums.diagonal()[of_X].clip(1e-300)
     return jackknife.conclude(
         found, spread._replace(changes=np.maximum(spread.changes, one_click)), freedom
     )
@@ -142,13 +155,14 @@ def _without_each_row(found: Fit, design: Design) -> tuple[Spread, np.ndarray]:
     stopped randomising, or if rewards are rare.
     """
     theta, root, _, variance, _ = map(np.asarray, found)
-    sums = np.zeros((4, len(variance)))
+    sums = np.zeros((4, dim := len(variance)))
     for values, _, _ in design.rows():
-        white = values[:, :-1] @ root.T
-        gain = 1 / np.maximum(1 - np.einsum("ij,ij->i", white, white), 1e-14)
-        pull = np.square(white @ root[:, -len(variance) :])
+        white = root @ values.T[:-1]
+        gain = 1 / np.maximum(1 - np.einsum("ij,ij->j", white, white), 1e-14)
+        pull = root[-dim:, -dim:].T @ white[-dim:]  # root is lower triangular
         moved = np.square(gain * (values @ np.append(-theta, 1)))
-        sums += *(np.array([moved, gain]) @ pull), *(np.square([gain, moved]) @ np.square(pull))
+        sums[:2] += np.array([moved, gain]) @ np.square(pull, out=pull).T
+        sums[2:] += np.square([gain, moved]) @ np.square(pull, out=pull).T
     changes, losses, squared_losses, squared_changes = sums
     freedom = np.divide(
         changes**2, squared_changes, np.ones_like(changes), where=squared_changes > 0

@@ -20,7 +20,7 @@ from sptsjax.logs.events import Events, Reader
 from sptsjax.logs.floor import check_floor, check_support, replay_floor, unsupported
 from sptsjax.logs.tally import Tally
 
-NUMBERS_PER_PART = 2**20
+NUMBERS_PER_PART = 2**19  # larger arrays cost more in page faults than they save in calls
 
 
 class ContextShape(NamedTuple):

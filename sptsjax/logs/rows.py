@@ -47,7 +47,7 @@ class Rows(NamedTuple):
 
     def names(self, column: str, required: bool = True) -> tuple[list[str], np.ndarray]:
         """The column's distinct values, and which of them each row has."""
-        texts, which = self._distinct(column)
+        texts, which = self.distinct(column)
         places: dict[str, int] = {}
         spelt = (plain_name(text.replace(pools.ITEM, " ")) for text in texts)
         which = np.array([places.setdefault(name, len(places)) for name in spelt])[which]
@@ -63,7 +63,7 @@ class Rows(NamedTuple):
 
     def pools(self, column: str, arms: Container[str]) -> tuple[list[list[str]], np.ndarray]:
         """The column's distinct lists of arms, and which of them each row has."""
-        texts, which = self._distinct(column)
+        texts, which = self.distinct(column)
         lists = [pools.listed(text, arms) for text in texts]
         self.refuse(
             np.array([not names for names in lists])[which],
@@ -80,7 +80,7 @@ class Rows(NamedTuple):
         firsts = np.unique(which, return_index=True)[1]
         return [f"{self.place} {line}" for line in self.lines[firsts]]
 
-    def _distinct(self, column: str) -> tuple[list[str], np.ndarray]:
+    def distinct(self, column: str) -> tuple[list[str], np.ndarray]:
         encoded = self.text(column).dictionary_encode()
         return encoded.dictionary.tolist(), encoded.indices.to_numpy()
 

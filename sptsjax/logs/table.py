@@ -70,6 +70,7 @@ class TableReader(Reader):
         self.of_extra = Encoder(extra, columns.categories)
         self.has_probs = columns.probs is not None
         self._user_codes: dict[str, int] = {}  # in the order in which they first appear
+        self._users_as_typed: dict[str, int] = {}
 
     def read(self) -> Iterator[Events]:
         self._find_columns()
@@ -207,10 +208,14 @@ class TableReader(Reader):
     def _user_ids(self, rows: Rows) -> np.ndarray:
         if not self.columns.user_id:
             return np.zeros(len(rows.lines), np.int32)
-        (names, which), codes = rows.given_names(self.columns.user_id), self._user_codes
-        ids = np.array([codes.setdefault(name, len(codes)) for name in names], np.int32)
-        checks.number(f"the number of users in {self.columns.user_id}", len(codes), 1, MAX_USERS)
-        return ids[which]
+        column, codes, as_typed = self.columns.user_id, self._user_codes, self._users_as_typed
+        texts, which = rows.distinct(column)
+        if not all(map(as_typed.__contains__, texts)):
+            names, places = rows.given_names(column)
+            for text, at in zip(texts, places[np.unique(which, return_index=True)[1]].tolist()):
+                as_typed[text] = codes.setdefault(names[at], len(codes))
+            checks.number(f"the number of users in {column}", len(codes), 1, MAX_USERS)
+        return np.array(list(map(as_typed.__getitem__, texts)), np.int32)[which]
 
     def _codes(
         self, rows: Rows, lists: list[list[str]], which: np.ndarray, catalogue: Catalogue | None
