@@ -115,6 +115,8 @@ this machine's memory or disk.
 | arms | 100,000 |
 | users | 1,000,000 |
 | the states that one run keeps for its users, or for a delay | 1 GB |
+| features and controls in `infer` | 1,000 |
+| targets in `evaluate` | 1,000 |
 | `draws` | 1,000,000 |
 | horizon of a sweep | 2,000,000,000 |
 | horizon of `simulate`, which keeps every round | 200,000,000 |

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from sptsjax.core import checks
 from sptsjax.core.errors import InputError
-from sptsjax.core.grouped import add_products
 from sptsjax.core.student import interval
 from sptsjax.inference import jackknife
+from sptsjax.inference.clusters import Clusters
 from sptsjax.inference.design import Design
 from sptsjax.inference.jackknife import REFERENCES, Fit, Spread
 from sptsjax.inference.timing import OutOfOrder, Timing
@@ -21,10 +21,6 @@ from sptsjax.logs.headers import column_names
 from sptsjax.logs.log import Log, check_log
 from sptsjax.logs.recording import Recording
 from sptsjax.runtime.tasks import host_device, precision
-
-MOST_GROUP_NUMBERS = 2**24  # past this, several users share a cluster
-FEWEST_GROUPS = 32
-MOST_WAITING = 2**23  # numbers
 
 
 def infer(
@@ -104,43 +100,26 @@ def _with_controls(log: Log, controls: Any) -> tuple[Recording, np.ndarray | boo
 
 
 def _conclude(design: Design, cluster: bool) -> jackknife.Conclusion:
-    users, width = cluster and design.log.reader.users, design.columns
-    coefficients = 1 + len(design.named) + len(design.features)
-    count = min(users, max(MOST_GROUP_NUMBERS // width**2, FEWEST_GROUPS)) if users else 1
-    groups, is_seen = np.zeros((count, width, width)), np.zeros(users or 1, bool)
-    promised, timing = np.zeros((len(design.features),) * 2), Timing(design)
-    largest, of_X = np.zeros(len(promised)), slice(-1 - len(promised), -1)
-    waiting: list[tuple[np.ndarray, np.ndarray]] = []  # until each group has enough for a product
-
-    def add_waiting() -> None:
-        values, user = map(np.concatenate, zip(*waiting))
-        waiting.clear()
-        add_products(groups, user % count, values, values)
-        is_seen[user] = True
-
+    users, dim = design.log.reader.users if cluster else None, len(design.features)
+    clusters, timing = Clusters(users, design.columns), Timing(design)
+    promised, largest, of_X = np.zeros((dim, dim)), np.zeros(dim), slice(-1 - dim, -1)
     for values, user, more in design.rows(promising=True):
-        if users:
-            if sum(x.size for x, _ in waiting) > MOST_WAITING:
-                add_waiting()
-            waiting.append((np.ascontiguousarray(values), user))
-        else:
-            groups[0] += values.T @ values
-        promised += 0 if more is None else more
+        clusters.add(values, user)
         timing.add(values)
+        promised += 0 if more is None else more
         if design.log.binary:
             largest = np.maximum(largest, np.square(values[:, of_X]).max(0))
-    if waiting:
-        add_waiting()
-    sums = groups.sum(0)
+    sums = clusters.sums().sum(0)
     found = jackknife.fit(sums, promised)
     timing.check(sums, np.asarray(found.is_identified))
     if users:
-        jackknife.check_users(seen := int(is_seen.sum()), coefficients)
-        spread = jackknife.without_each_group(found, sums, groups)
-        freedom = np.full(len(promised), float(seen - coefficients))
+        seen, coefficients = int(clusters.is_seen.sum()), 1 + len(design.named) + dim
+        jackknife.check_users(seen, coefficients)
+        spread = jackknife.without_each_group(found, sums, clusters.sums())
+        freedom = np.full(dim, float(seen - coefficients))
     else:
         spread, freedom = _without_each_row(found, design)
-        freedom = freedom.clip(max=design.log.events - width)
+        freedom = freedom.clip(max=design.log.events - design.columns)
     # Arms that have had no click show no variance, but one click would have moved them this far.
     one_click = found.variance * largest / sums.diagonal()[of_X].clip(1e-300)
     return jackknife.conclude(

@@ -8,7 +8,7 @@ from scipy.special import expit, stdtrit
 
 import sptsjax as sx
 from sptsjax.cli import main
-from sptsjax.inference import logged
+from sptsjax.inference import clusters
 
 TRIAL = {"control": "0", "user_features": ["z"], "user_id": "user"}
 
@@ -104,9 +104,10 @@ def test_offsets_and_units_change_nothing():
 def test_batches_and_shared_clusters_give_the_same_estimate(monkeypatch):
     log = sx.Log(trial(1, users=200, decisions=20), **TRIAL)
     whole = sx.infer(log)
+    monkeypatch.setattr(clusters, "MOST_WAITING", 9000)
     monkeypatch.setattr("sptsjax.logs.recording.NUMBERS_PER_PART", 5000)
     pd.testing.assert_frame_equal(sx.infer(log), whole, rtol=1e-8)
-    monkeypatch.setattr(logged, "MOST_GROUP_NUMBERS", 0)
+    monkeypatch.setattr(clusters, "MOST_NUMBERS", 0)
     shared = sx.infer(log)
     np.testing.assert_allclose(shared.estimate, whole.estimate)
     np.testing.assert_allclose(shared.se, whole.se, rtol=0.35)
