@@ -1,6 +1,6 @@
 """Time and peak memory of `evaluate` and `infer` on long logs, and obp's time for the same job.
 
-    python benchmarks/long_logs.py [--rows 10000000] [files] [obp]
+    python benchmarks/long_logs.py [--rows 10000000] [files] [planning] [obp]
 
 "files" times each whole command in a fresh process. "obp" needs that package, version 0.5.7.
 """
@@ -98,12 +98,39 @@ def beside_obp(rows=10**6):
         print(f"{name} | {here:.2f} s | obp {there:.1f} s | {there / here:.1f} times", flush=True)
 
 
+def planning(horizon=3000):
+    """`Inference` in a sweep, beside a bare sweep and beside a log for each run."""
+    policy, env = sx.SemiparametricTS(v=1.0), sx.kim_paik()
+
+    def swept(runs, **observe):
+        sx.sweep(policy, env, runs=runs, horizon=horizon, records=3, observe=observe)
+
+    def logged(runs):
+        for run in range(runs):
+            sx.infer(sx.Log.simulated(sx.run_key(0, run), policy, env, horizon))
+
+    for name, runs, job in [
+        ("bare sweep", 4096, swept),
+        ("with Inference", 256, lambda runs: swept(runs, mu=sx.Inference())),
+        ("a log for each run", 32, logged),
+    ]:
+        seconds = []
+        for _ in range(3):
+            began = time.perf_counter()
+            job(runs)
+            seconds.append(time.perf_counter() - began)
+        rate = runs * horizon / min(seconds)
+        print(f"{name} | {rate:,.0f} rounds/s | first call {seconds[0]:.0f} s", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["files"])
+    parser.add_argument("parts", nargs="*", default=["files", "planning"])
     parser.add_argument("--rows", type=int, default=10**7)
     options = parser.parse_args()
     if "files" in options.parts:
         on_files(options.rows)
+    if "planning" in options.parts:
+        planning()
     if "obp" in options.parts:
         beside_obp()

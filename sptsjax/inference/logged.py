@@ -54,7 +54,7 @@ def infer(
         `freedom` of Student's t. They are NaN where `identified` is false.
 
     Example:
-        >>> env = sx.Environment(sx.Blocks(2, 2), [0.5, -0.25], sx.MinusBest())
+        >>> env = sx.Environment(sx.Blocks(2, 2), [0.5, -0.2], sx.MinusBest())
         >>> log = sx.Log.simulated(jax.random.key(0), sx.EpsilonGreedy(0.5), env, horizon=5000)
         >>> sx.infer(log).set_index("feature")["estimate"].round(1).to_dict()
         {'x0': 0.5, 'x1': -0.2}

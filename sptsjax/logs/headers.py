@@ -100,6 +100,8 @@ def given_header(path: Path, names: Sequence[str]) -> Header:
         has_number, fits = any(map(_NUMBER.fullmatch, cells)), len(cells) == len(names)
         if line.startswith("#"):
             return fits and has_number
+        if line.count('"') % 2:  # a cell goes on in the next line
+            return True
         is_header = [*map(column_key, cells)] == [*map(column_key, names)]
         # A short row must not pass for a title.
         return not is_header and (has_number or (fits and sum(map(bool, cells)) > 1))

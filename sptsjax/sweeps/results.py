@@ -180,6 +180,12 @@ class Results(Mapping[str, xr.Dataset]):
             observer: its name, if there are several.
             mu: (dim,), the truth to judge by. By default it is the environment's, averaged over the
                 population of users, and is unknown if the mean rewards are not linear.
+
+        Example:
+            >>> env, observe = sx.Environment(sx.Blocks(2, 1), [0.5]), {"mu": sx.Inference()}
+            >>> results = sx.sweep(sx.Uniform(), env, runs=8, horizon=100, observe=observe)
+            >>> results.power()[["t", "feature", "power"]].values[-1].tolist()
+            [100, 'x0', 1.0]
         """
         observer, frames = chosen_observer(self.schema, observer), []
         for name, dataset in self.items():

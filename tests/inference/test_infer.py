@@ -101,6 +101,7 @@ def test_offsets_and_units_change_nothing():
     np.testing.assert_allclose(theirs, 1000 * ours, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_batches_and_shared_clusters_give_the_same_estimate(monkeypatch):
     log = sx.Log(trial(1, users=200, decisions=20), **TRIAL)
     whole = sx.infer(log)
@@ -205,6 +206,7 @@ def test_a_frame_that_has_changed_is_not_read_again():
         sx.infer(log, ["mood"])
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_table_and_a_figure_whose_names_stay_text(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame = shop().rename(columns={"arm": "=$\\bad$"})

@@ -89,6 +89,7 @@ def test_every_way_to_give_a_target_and_predictions_agrees_with_the_formulas(tmp
         np.testing.assert_allclose(values(log, *given), expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_policy_chooses_from_its_state_for_each_user():
     frame, _ = shop()
     log, policy = sx.Log(frame, user_id="device"), sx.PerUser(sx.LinUCB())
