@@ -53,7 +53,8 @@ def evaluate(
             of `position` and the log's own columns; or an (events, arms) array of probabilities; or
             a pair (policy, state). To compare several, give a dictionary of them by name.
         predictions: q, as an (events, arms) array, from a model that has not seen these rewards.
-            By default it comes from a cross-fitted ridge regression with user x arm interactions.
+            By default it comes from a cross-fitted ridge regression with user x arm interactions,
+            and for dr and sndr it is then shrunk as far as that lowers the variance.
         resamples: how many the bootstrap draws.
         seed: of the bootstrap, and of a policy's own draws.
 

@@ -10,6 +10,7 @@ from sptsjax.offline.rewards import RewardShape, Tail
 ESTIMATORS = "ipw", "snipw", "dm", "dr", "sndr"
 IPW, SNIPW, DM, DR, SNDR = range(5)  # dm gets no interval, since its model's error is unknown
 FEWEST_TO_RECALIBRATE = 30  # groups of rows that carry the variance
+LEAST_VARIANCE = 0.01  # of weights; less may be only the rounding of propensities
 EITHER_WAY = np.array([-1, 1])
 # The bootstrap resamples groups of rows, so that its cost does not grow with the log. Rows are
 # dealt to the groups in turn, and their number is prime so that no cycle in the log lines up.
@@ -42,13 +43,18 @@ class WeightedRows:
     def recalibrate(self) -> None:
         """Give dr the predictions c q + b that make its variance least. Those of zero give ipw."""
         ones, w, paid, _, D, errors = self.sums
-        gaps = np.array([D + errors - paid, ones - w])  # each has mean zero
-        squares = np.square(gaps).sum(1)
-        if (squares**2 < FEWEST_TO_RECALIBRATE * (gaps**4).sum(1)).any():
+        level = D.sum() / self.count
+        # The last two have mean zero, so any multiples of them may be added to the first.
+        parts = np.array(
+            [paid + level * (ones - w), D + errors - paid - level * (ones - w), ones - w]
+        )
+        start, model, weights = parts - np.outer(parts.sum(1), ones / self.count)
+        if weights @ weights < LEAST_VARIANCE * self.count:
+            weights = 0 * weights
+        if any((x @ x) ** 2 < FEWEST_TO_RECALIBRATE * (x**4).sum() for x in (model, weights)):
             return  # a fit to so few rows would hide their variance
-        left = paid - ones * paid.sum() / self.count
-        c = np.clip(np.linalg.lstsq(gaps.T, -left)[0][0], 0, 1)
-        b = -(left + c * gaps[0]) @ gaps[1] / squares[1] if squares[1] > 1e-12 * self.count else 0
+        c = np.clip(np.linalg.lstsq(np.c_[model, weights], -start)[0][0], 0, 1)
+        b = (1 - c) * level + np.linalg.lstsq(weights[:, None], -start - c * model)[0][0]
         self.sums[4:] = c * D + b * ones, (1 - c) * paid + c * errors - b * w
 
     def effective(self) -> float:

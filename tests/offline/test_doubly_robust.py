@@ -155,6 +155,17 @@ def test_no_click_and_equal_targets_still_have_intervals():
     assert row.low == row.difference_low == row.difference_high == 0 and 0 < row.high < 0.01
 
 
+@pytest.mark.parametrize("rounded", [[0.333] * 3, [0.333, 0.333, 0.334]])
+def test_rounded_propensities_hardly_move_dr(rounded):
+    arm = np.random.default_rng(0).choice(3, 5000)
+    reward = arm + np.random.default_rng(1).normal(0, 0.1, 5000)
+    exact, typed = (
+        values(sx.Log.from_arrays(np.eye(3), arm, reward, propensity=np.take(x, arm)))
+        for x in ([1 / 3] * 3, rounded)
+    )
+    np.testing.assert_allclose(typed[3:], exact[3:], atol=1e-4)
+
+
 def test_a_comparison_is_paired():
     frame, _ = shop()
     near = pd.DataFrame({"arm": ARMS, "probability": [0.3, 0.36, 0.34]})
