@@ -84,6 +84,7 @@ def test_the_published_case_is_reproduced():
 
 
 @pytest.mark.parametrize("options", [{}, {"probs": "p_"}])
+@pytest.mark.slow
 def test_a_drift_that_the_policy_follows_fools_nothing_and_is_removed(options):
     log, mu = sx.Log(shop(), user_features="device", **options), [0, -0.3, 0.5, 0]
     bare, plain, full = sx.infer(log, baseline=False), sx.infer(log), sx.infer(log, "mood")

@@ -34,6 +34,7 @@ def two_arms(seed, events=1000):
 @pytest.mark.parametrize(
     "setting", ["heavy weights, -1 or 25", "an arm due twice", "about 10 purchases"]
 )
+@pytest.mark.slow
 def test_evaluate_covers_on_hard_logs(setting):
     world = BENCHMARK["EVALUATIONS"][setting]
     scores = BENCHMARK["evaluate_scores"](world._replace(events=min(world.events, 2000)), 80)
