@@ -15,10 +15,10 @@ from sptsjax.logs.recording import Recording
 from sptsjax.offline.chunks import check_size
 from sptsjax.offline.learners import check_control_arm, contexts_of
 from sptsjax.policies.base import Policy
+from sptsjax.policies.thompson import DEFAULT_DRAWS
 
 TOLERANCE = 1e-4  # on a sum of probabilities that were rounded when they were typed
 NUMBERS_PER_CALL, LONGEST_CALL = 2**22, 2048
-DRAWS = 64  # about how many scores a policy makes for each arm
 
 
 class Play(NamedTuple):
@@ -68,7 +68,7 @@ class PolicyTarget(Target):
         self._reader, self._shape = log.reader, (shape := log.context_shape())
         check_size(shape)
         self.numbers_per_event = shape.slots * shape.of_arm
-        each = shape.slots * max(shape.dim, shape.slots, DRAWS)
+        each = shape.slots * max(shape.dim, shape.slots, DEFAULT_DRAWS)
         self._length = int(np.clip(NUMBERS_PER_CALL // each, 1, min(LONGEST_CALL, log.events)))
         if self.policy.needs_users and shape.users is None:
             self.policy.init(shape.dim)  # it says what is lacking
