@@ -98,9 +98,8 @@ class Recording:
                 unsupported(x.probs, x.uniform_play()[x.pool], self.floor) for x in self.batches()
             )
             check_support(lacking / self.events, "a uniform policy")
-        elif self.reader.states_propensities:
-            Judge(self._tally, self.reader, self.batches).check_order()
         if self.reader.states_propensities:
+            Judge(self._tally, self.reader, self.batches).check_order()
             check_floor(self.floor, self._tally, self.reader)
 
     def batches(self, start: int = 0, stop: float = math.inf) -> Iterator[Events]:

@@ -39,6 +39,13 @@ def test_arms_that_had_no_chance_cannot_be_evaluated_or_replayed():
             attempt(log)
 
 
+def test_knowing_every_probability_does_not_excuse_sorted_rows():
+    arm = np.arange(3).repeat(500)
+    log = sx.Log.from_arrays(np.eye(3), arm, arm % 2, propensity=np.full((1500, 3), 1 / 3))
+    with pytest.raises(sx.InputError, match="sorted"):
+        sx.sweep(sx.Uniform(), log, runs=1)
+
+
 def test_it_cannot_be_traced():
     with pytest.raises(sx.InputError, match="outside jit"):
         jax.jit(lambda key: sx.Log.simulated(key, sx.Uniform(), ENV, 10))(KEY)
